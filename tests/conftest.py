@@ -11,6 +11,9 @@ from tests.support.api import Api, serving
 from tests.support.profiler import Profiler, open_profiler
 from tests.support.servers import Postgres, Redis
 
+# These need another torch. scripts/test-cuda names them, which overrides this.
+collect_ignore = ["cuda"]
+
 # The developer's own service must never be what a test talks to.
 for _name in Settings.model_fields:
     os.environ.pop(f"BATCHGAUGE_{_name.upper()}", None)
