@@ -37,6 +37,8 @@ class ComparedPoint(PointKey):
     pairs: int = Field(0, description="Independent pairs of processes behind the interval.")
     output_error: float | None = None
     output_mismatch: str | None = Field(None, description="Why the outputs have no distance.")
+    throttling: list[str] | None = Field(None, description="Why the GPU was throttled, if it was.")
+    shared_device: bool | None = Field(None, description="Another process was on the GPU.")
     reason: str | None = None
 
 

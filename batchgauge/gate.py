@@ -1,6 +1,7 @@
 """The gate: each check, and the verdict that follows from them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from batchgauge.comparison import Check, ComparedPoint, Comparison, Gate
 from batchgauge.config import Config
@@ -21,15 +22,63 @@ def judge(
     """The job's gate, or None where it has neither a baseline nor a budget."""
     if comparison is None and config.baseline is None and not config.gate.has_budget:
         return None
+    # A budget for each point is meant for sizes that the user chose, or else for the smallest.
+    asked = points if config.batch_sizes else [p for own in _sweeps(points) for p in _smallest(own)]
     checks = [
         *_slowdown(config, comparison),
         *_idle_runners(runners, points),
-        *_p99_latency(config, points),
+        *_p99_latency(config, asked),
         *_throughput(config, runners, points),
-        *_peak_memory(config, points),
-        *_output_error(config, runners, points, comparison),
+        *_peak_memory(config, asked),
+        *_output_error(config, runners, asked, comparison),
     ]
     return Gate(verdict=worst(check.verdict for check in checks), checks=checks)
+
+
+def gated_points(config: Config, points: Sequence[Point]) -> list[Point]:
+    """The points to compare with a baseline: all that were asked for.
+
+    Of an open sweep those are the smallest size, the size where throughput saturates, and the
+    size that the model refused, if that ended the sweep.
+    """
+    if config.batch_sizes is not None:
+        return list(points)
+    chosen = []
+    for sweep in _sweeps(points):
+        best = max(point.throughput or 0 for point in sweep)
+        enough = best / (1 + (config.throughput_cutoff_threshold or 0))
+        saturated = next((p for p in sweep if p.measured and (p.throughput or 0) >= enough), None)
+        smallest = _smallest(sweep)
+        chosen += [p for p in sweep if p in smallest or p is saturated or p.status == "unsupported"]
+    return chosen
+
+
+def _sweeps(points: Sequence[Point]) -> Iterable[list[Point]]:
+    sweeps = defaultdict(list)
+    for point in points:
+        sweeps[point.model, point.runner, point.sample].append(point)
+    return sweeps.values()
+
+
+def _smallest(sweep: Sequence[Point]) -> Sequence[Point]:
+    """Batch 1, and with it the first size that runs, if that is another."""
+    return sweep[: 1 + next((i for i, point in enumerate(sweep) if point.measured), 0)]
+
+
+def device_remark(throttling: Collection[str] | None, shared: bool | None) -> str:
+    """What a reader must know of the GPU's state to trust a figure."""
+    remarks = []
+    if throttling:
+        remarks.append(f"The GPU stayed throttled ({', '.join(sorted(throttling))}).")
+    if shared:
+        remarks.append("Another process was using the GPU.")
+    return " ".join(remarks)
+
+
+def _with_remark(check: Check, point: Point | ComparedPoint | None) -> Check:
+    if point and (remark := device_remark(point.throttling, point.shared_device)):
+        check.message = f"{check.message} {remark}"
+    return check
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
@@ -45,7 +94,7 @@ def _slowdown(config: Config, comparison: Comparison | None) -> Iterator[Check]:
             yield _missing_baseline(config, config.baseline.branch)
         return
     for point in comparison.points:
-        yield Check(
+        check = Check(
             check="slowdown",
             subject=point.place,
             verdict=point.verdict,
@@ -54,6 +103,7 @@ def _slowdown(config: Config, comparison: Comparison | None) -> Iterator[Check]:
             unit="%",
             message=_describe_change(point, comparison.max_slowdown_percent),
         )
+        yield _with_remark(check, point)
 
 
 def _describe_change(point: ComparedPoint, limit: float) -> str:
@@ -102,7 +152,7 @@ def _p99_latency(config: Config, points: Sequence[Point]) -> Iterator[Check]:
         value = point.p99_latency if point.request_count >= P99_CALLS else None
         few = f"{point.request_count} calls were timed, and it takes {P99_CALLS}. Raise `repeat`."
         why = few if point.measured else point.reason
-        yield _budget("p99_latency", point.place, value, limit, "ms", why)
+        yield _with_remark(_budget("p99_latency", point.place, value, limit, "ms", why), point)
 
 
 def _throughput(
@@ -113,9 +163,12 @@ def _throughput(
     for outcome in runners:
         own = [p for p in points if (p.model, p.runner) == (outcome.model, outcome.runner)]
         if own:
-            best = max((p.throughput for p in own if p.throughput is not None), default=None)
+            best = max(own, key=lambda point: point.throughput or 0)
             subject = f"{outcome.model} on {outcome.runner}"
-            yield _budget("throughput", subject, best, limit, "/s", outcome.reason, at_least=True)
+            check = _budget(
+                "throughput", subject, best.throughput, limit, "/s", outcome.reason, at_least=True
+            )
+            yield _with_remark(check, best)
 
 
 def _peak_memory(config: Config, points: Sequence[Point]) -> Iterator[Check]:

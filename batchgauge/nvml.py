@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from batchgauge.job import GpuProcess
 
@@ -18,6 +18,7 @@ _THROTTLE_REASONS = {
     0x80: "hw_power_brake_slowdown",
 }
 _SM_CLOCK = 1
+_COMPUTE_MODES: dict[int, Literal["default", "prohibited"]] = {0: "default", 2: "prohibited"}
 
 
 def _call(function: str, *arguments: object) -> Any:
@@ -86,6 +87,10 @@ class Gpu:
         if mask is None:
             return None
         return [reason for bit, reason in _THROTTLE_REASONS.items() if mask & bit]
+
+    def compute_mode(self) -> Literal["default", "exclusive", "prohibited"] | None:
+        mode = _call("nvmlDeviceGetComputeMode", self._board)
+        return None if mode is None else _COMPUTE_MODES.get(mode, "exclusive")
 
     def total_memory_bytes(self) -> int | None:
         memory = _call("nvmlDeviceGetMemoryInfo", self._device)

@@ -30,11 +30,13 @@ class Point(PointKey):
     request_count: int = 0
     min_latency_ms: float | None = None
     max_latency_ms: float | None = None
+    device_time_ms: float | None = Field(None, description="How long a call keeps the GPU busy.")
     first_call_ms: float | None = None
     warmup_calls: int = 0
     peak_memory_bytes: int | None = None
     energy_joules: float | None = Field(None, description="For one call.")
     throttling: list[str] | None = None
+    shared_device: bool | None = Field(None, description="Another process was on the GPU.")
     output_error: float | None = None
     output_mismatch: str | None = Field(None, description="Why the outputs have no distance.")
 

@@ -59,7 +59,11 @@ def resolve_config(
     if config.inputs:
         config.inputs = [_settle_input(spec, n, config) for n, spec in enumerate(config.inputs)]
     _check_dims_are_used(config)
-    _settle_sweep(config, gated=is_gated(config, has_baseline))
+    # At batch 1 a GPU often waits for launches, which hides added work. So a comparison with no
+    # sizes given sweeps, and also checks the size where throughput saturates.
+    compares = has_baseline or config.baseline is not None
+    sweeps = compares and config.target_device == "cuda" and config.max_batch_size is None
+    _settle_sweep(config, gated=is_gated(config, has_baseline) and not sweeps)
     _check_points(config, package, sample_count, limits)
     return config
 

@@ -9,9 +9,8 @@ import torch
 from batchgauge.errors import ModelError
 from batchgauge.report import Notice
 from batchgauge_profiling.behaviour import changed_inputs, ignores_last_rows
-from batchgauge_profiling.devices import host_memory_bytes
-from batchgauge_profiling.failures import OUT_OF_MEMORY, gist, is_out_of_memory
-from batchgauge_profiling.forks import Fork
+from batchgauge_profiling.devices import Reading, host_memory_bytes
+from batchgauge_profiling.failures import MODEL_FAILED, OUT_OF_MEMORY, explain, gist
 from batchgauge_profiling.inputs.batch import Batch, make_batch
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.models.loading import ModelFile, load_model
@@ -31,11 +30,8 @@ class Measurement:
     first_call_ms: float
     warmup_calls: int
     peak_memory_bytes: int | None
+    device_time_ms: float | None
     notices: list[Notice] = field(default_factory=list)
-
-
-def open_bench(task: Task, variant: Variant) -> Fork["Bench"]:
-    return Fork(lambda: Bench(task, variant))
 
 
 class Bench:
@@ -60,10 +56,14 @@ class Bench:
     def graph_counts(self) -> tuple[int, int] | None:
         return self._session.graph_counts()
 
+    def release(self) -> None:
+        """Forget the selected shape, so that the next point does not depend on this one."""
+        self._clear()
+        self._session.reset()
+        self._device.release()
+
     def select(self, sample: Sample, batch_size: int | None) -> None:
         """Make the inputs and the first call."""
-        self._clear()
-        self._device.release()
         if 2 * sample.bytes_at(batch_size) > host_memory_bytes():
             raise ModelError(OUT_OF_MEMORY, "The inputs alone would fill the host's memory.")
         self._shape = sample, batch_size
@@ -79,7 +79,7 @@ class Bench:
                 self._first_call_ms = 1000 * (time.perf_counter() - started)
                 self._outputs = to_arrays(outputs)
             except Exception as error:
-                if is_out_of_memory(error):
+                if explain(error).code != MODEL_FAILED:
                     raise
                 raise ModelError(UNSUPPORTED, gist(error)) from error
         self._notices = self._session.notices()
@@ -97,14 +97,17 @@ class Bench:
             warmup_calls = len(warm_up(stopwatch, self._config.warmup))
             windows = time_windows(stopwatch, self._config)
             call = stopwatch.renew() if stopwatch.renew else stopwatch.call
-            peak = self._device.peak_memory(call, own_allocator=self._session.own_allocator)
+            peak = self._session.peak_memory(call)
+            device_time_ms = self._device_time_ms(median(windows.pooled_ms))
         if not all_finite(self._outputs):
             self._note(
                 "non_finite_outputs",
                 "The outputs hold NaN or infinity, which can change the timing. Give the "
                 "inputs a range that suits the model (`low: 0.1, high: 1`), or send `samples`.",
             )
-        return Measurement(windows, self._first_call_ms, warmup_calls, peak, self._notices)
+        return Measurement(
+            windows, self._first_call_ms, warmup_calls, peak, device_time_ms, self._notices
+        )
 
     def warm(self) -> float:
         """Warm up, and give a rough latency in ms."""
@@ -113,10 +116,11 @@ class Bench:
             latencies = warm_up(stopwatch, self._config.warmup) or stopwatch.time(1)
         return median(latencies[-3:])
 
-    def block(self, dropped: int, kept: int) -> float:
-        """The median latency of a few calls."""
+    def block(self, dropped: int, kept: int) -> tuple[float, Reading]:
+        """The median latency of a few calls, and the device's state after them."""
         with self._session.settings():
-            return median(self._selected().time(dropped + kept)[dropped:])
+            latencies = self._selected().time(dropped + kept)
+        return median(latencies[dropped:]), self._device.read()
 
     def error_against(self, upload: ModelFile, sample: Sample) -> float | None:
         """The selected shape's distance from the uploaded model, or None if that can't run it.
@@ -132,6 +136,12 @@ class Bench:
             print(f"The uploaded model gave nothing to compare with: {gist(error)}")
             return None
         return output_error(self._outputs, expected)
+
+    def _device_time_ms(self, latency_ms: float) -> float | None:
+        def bind() -> Call:
+            return self._session.bind_queued(self._inputs().to(self._device.torch_device))
+
+        return self._device.busy_time_ms(bind, latency_ms, self._session.stream)
 
     def _clear(self) -> None:
         self._stopwatch = None

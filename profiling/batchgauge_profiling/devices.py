@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import torch
 
@@ -18,6 +19,10 @@ from batchgauge.nvml import Gpu
 from batchgauge.runners import DeviceKind, Precision
 
 _MEMORY_POLL_S = 0.0005
+_CYCLES_PER_MS = 3_000_000
+"""More than any GPU's clock gives, so that a hold lasts at least as long as was asked."""
+_BUSY_TIME_CALLS = 5
+_BUSY_TIME_BUDGET_MS = 200
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Reading:
     clock_mhz: float | None = None
     energy_joules: float | None = None
     throttling: list[str] | None = None
+    shared: bool | None = None
+    """Whether another process has a context on the GPU."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Device:
     torch_device = torch.device("cpu")
     fewest_warmup_calls = 3
     """TorchScript profiles its first call and optimises on the next."""
+    least_warmup_ms = 0.0
+    least_measured_ms = 0.0
     autocast_dtype = torch.bfloat16
     synchronize: Callable[[], None] | None = None
 
@@ -65,6 +74,15 @@ class Device:
     def mark(self, label: str) -> contextlib.AbstractContextManager[None]:
         """A named range for Nsight Systems."""
         return contextlib.nullcontext()
+
+    def busy_time_ms(
+        self,
+        bind: Callable[[], Callable[[], object]],
+        latency_ms: float,
+        stream: torch.cuda.Stream | None,
+    ) -> float | None:
+        """How long one call keeps a GPU busy. `bind` gives a call with fresh inputs."""
+        return None
 
     def release(self) -> None:
         """Hand freed memory back, so that one point's peak is not charged to the next."""
@@ -102,6 +120,10 @@ class CudaDevice(Device):
     torch_device = torch.device("cuda", 0)
     fewest_warmup_calls = 20
     """cuDNN and the fuser choose kernels anew for each shape."""
+    least_warmup_ms = 200.0
+    """The clock takes time to rise from idle."""
+    least_measured_ms = 600.0
+    """Long enough to meet the power limit, and to read NVML's coarse energy counter."""
     autocast_dtype = torch.float16
 
     def __init__(self, uuid: str) -> None:
@@ -129,15 +151,45 @@ class CudaDevice(Device):
         if self._gpu is None:
             return Reading()
         gpu = self._gpu
-        return Reading(gpu.clock_mhz(), gpu.energy_joules(), gpu.throttle_reasons())
+        # Counted, not matched by id: inside a container NVML may give the host's ids.
+        shared = None if (processes := gpu.processes()) is None else len(processes) > 1
+        return Reading(gpu.clock_mhz(), gpu.energy_joules(), gpu.throttle_reasons(), shared)
 
     @contextlib.contextmanager
     def mark(self, label: str) -> Iterator[None]:
         with torch.cuda.nvtx.range("{}", label):
             yield
 
+    def busy_time_ms(
+        self,
+        bind: Callable[[], Callable[[], object]],
+        latency_ms: float,
+        stream: torch.cuda.Stream | None,
+    ) -> float | None:
+        """A spinning kernel holds the stream while the call is queued, so no gaps are timed.
+
+        None for a call that waits for the GPU, or that launches more than the queue holds.
+        """
+        times = []
+        for _ in range(max(1, min(_BUSY_TIME_CALLS, int(_BUSY_TIME_BUDGET_MS / latency_ms)))):
+            call = bind()
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            torch.cuda.synchronize()
+            with torch.cuda.stream(stream):
+                torch.cuda._sleep(int(_CYCLES_PER_MS * (2 * latency_ms + 5)))
+                start.record()
+                call()
+                end.record()
+            was_held = not start.query()
+            torch.cuda.synchronize()
+            if was_held:
+                times.append(start.elapsed_time(end))
+        return median(times) if times else None
+
     def release(self) -> None:
         gc.collect()
+        # Each stream's workspace is 32 MiB on a large card, and counts towards a peak.
+        torch._C._cuda_clearCublasWorkspaces()
         torch.cuda.empty_cache()
 
     def peak_memory(self, call: Callable[[], object], *, own_allocator: bool) -> int | None:
@@ -146,7 +198,7 @@ class CudaDevice(Device):
         torch.cuda.synchronize()
         if not own_allocator:
             return torch.cuda.max_memory_allocated()
-        # ONNX Runtime's arena and a CUDA graph's pool keep their peak, out of torch's count.
+        # ONNX Runtime's arena keeps its peak, out of torch's count.
         torch.cuda.empty_cache()
         free, _ = torch.cuda.mem_get_info()
         return max(self._free_at_start - free, 0)
@@ -159,23 +211,32 @@ def open_device(kind: DeviceKind | None, uuid: str = "", threads: int | None = N
 
 
 @functools.cache
-def _warmup_stream() -> torch.cuda.Stream:
+def side_stream() -> torch.cuda.Stream:
     """Only one, as cuBLAS keeps a workspace for each stream that it has seen."""
     return torch.cuda.Stream()
 
 
-def capture_graph(call: Callable[[], object]) -> tuple[Callable[[], None], object]:
-    """Record a call as a CUDA graph. Returns its replay, and the outputs that each replay fills."""
-    side = _warmup_stream()
+@dataclass(frozen=True)
+class CapturedGraph:
+    replay: Callable[[], None]
+    outputs: object
+    """Each replay fills these."""
+    peak_memory_bytes: int
+    """A replay allocates nothing, so this is the capture's."""
+
+
+def capture_graph(call: Callable[[], object]) -> CapturedGraph:
+    side = side_stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         for _ in range(CudaDevice.fewest_warmup_calls):
             call()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    torch.cuda.reset_peak_memory_stats()
+    with torch.cuda.graph(graph, stream=side):
         outputs = call()
-    return graph.replay, outputs
+    return CapturedGraph(graph.replay, outputs, torch.cuda.max_memory_allocated())
 
 
 @contextlib.contextmanager

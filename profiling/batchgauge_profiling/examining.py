@@ -4,7 +4,6 @@ from pathlib import Path
 
 from batchgauge.report import Layer, Point
 from batchgauge_profiling.analysis import Analysis, analyse
-from batchgauge_profiling.forks import Fork
 from batchgauge_profiling.inputs.batch import make_batch
 from batchgauge_profiling.inspection import Inspection
 from batchgauge_profiling.layers import LayerTimer
@@ -13,20 +12,20 @@ from batchgauge_profiling.subject import Subject
 from batchgauge_profiling.task import Task
 
 
-def open_examiner(
-    task: Task, inspection: Inspection, point: Point | None, batch_limit: str | None = None
-) -> Fork["Examiner"]:
-    return Fork(lambda: Examiner(task, inspection, point, batch_limit))
-
-
 class Examiner:
     """Lives in a fork. Without a point there are no inputs, and only the graph is read."""
 
     def __init__(
-        self, task: Task, inspection: Inspection, point: Point | None, batch_limit: str | None
+        self,
+        task: Task,
+        inspection: Inspection,
+        point: Point | None,
+        batch_limit: str | None = None,
     ) -> None:
         device = task.open_device()
         model = load_model(inspection.file, device.torch_device)
+        if task.config.autocast:
+            model.allow_autocast()
         args = None
         kwargs: dict[str, object] = {}
         if point is not None:
@@ -41,7 +40,8 @@ class Examiner:
             autocast=device.autocast_dtype if task.config.autocast else None,
             batch_size=point.batch_size if point else None,
             latency_ms=point.p50_latency if point else None,
-            retargeted=model.retargeted,
+            device_time_ms=point.device_time_ms if point else None,
+            retargeted=model.retargeting.devices,
             batch_limit=batch_limit,
         )
         self._timer: LayerTimer | None = None

@@ -10,6 +10,10 @@ from batchgauge.errors import BatchgaugeError, ModelError
 OUT_OF_MEMORY = "out_of_memory"
 MISSING_LIBRARY = "missing_library"
 MODEL_FAILED = "model_failed"
+DEVICE_HINT = (
+    "A tensor is on the CPU where the GPU is needed, or the reverse. Make it with "
+    "`device=x.device` or keep it as a buffer, and export the model again."
+)
 
 _MESSAGE_CHARS = 700
 _ANSI = re.compile(r"\x1b\[[0-9;]*m")
@@ -19,6 +23,20 @@ _TRACED_FRAME = re.compile(r"^(\S.*)\((\d+)\): \S+$", re.MULTILINE)
 _NO_MEMORY = re.compile(
     r"CUDA out of memory|CUDA error: out of memory|can't allocate memory|std::bad_alloc"
     r"|Failed to allocate memory|CUBLAS_STATUS_ALLOC_FAILED|CUDNN_STATUS_ALLOC_FAILED"
+    r"|CUDA failure 2: out of memory"
+    # To word its message, torch's allocator asks NVML about the card, which MIG refuses.
+    r"|NVML_SUCCESS == r INTERNAL ASSERT FAILED"
+)
+_WRONG_DEVICE = re.compile(
+    r"same device|on (the )?cpu|cpu (\w+ )?tensor|torch\.cuda\.\w+Tensor|\bcuda:\d|device type",
+    re.IGNORECASE,
+)
+_WRONG_SHAPE = re.compile(r"shape|size|dimension|guard failed|expected input at", re.IGNORECASE)
+_CAPTURE = re.compile(r"stream is capturing|during (CUDA graph )?capture|StreamCapture")
+_DEVICE_TAKEN = re.compile("busy or unavailable|cudaErrorDevicesUnavailable")
+# ONNX Runtime puts C++ file names and whole function signatures before a cause.
+_CPP_PLACE = re.compile(
+    r"/\S+\.(?:cc|cpp|cu|h):\d+ [^()]*\([^()]*\)(?: const)?(?: \[with [^\]]*\])? "
 )
 _OWN_CLASS = re.compile(r"classType INTERNAL ASSERT.*__torch__\.(\S+) is not found")
 _LIBRARIES = {"fbgemm": "fbgemm-gpu", "torch_ipex": "intel-extension-for-pytorch"}
@@ -29,6 +47,19 @@ def explain(error: BaseException) -> BatchgaugeError:
         return error
     if is_out_of_memory(error):
         return ModelError(OUT_OF_MEMORY, f"Out of memory: {gist(error)}")
+    if _DEVICE_TAKEN.search(str(error)):
+        return ModelError(
+            "device_unavailable",
+            "Another process holds the GPU, whose compute mode allows only one at a time.",
+            "Stop that process (`nvidia-smi` lists it), or run `nvidia-smi -c DEFAULT`.",
+        )
+    if _CAPTURE.search(str(error)):
+        return ModelError(
+            "capture_failed",
+            f"The model cannot be captured as a CUDA graph: {gist(error)}",
+            "A graph cannot read a tensor's values on the host, or copy from it. The audit's "
+            "`host-sync` and `baked-device` findings show where the model does.",
+        )
     if found := _OWN_CLASS.search(str(error)):
         return ModelError(
             "unsupported_output",
@@ -45,11 +76,19 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, kinds) or bool(_NO_MEMORY.search(str(error)))
 
 
+def is_device_error(error: BaseException) -> bool:
+    return bool(_WRONG_DEVICE.search(gist(error)))
+
+
+def is_shape_error(error: BaseException) -> bool:
+    return bool(_WRONG_SHAPE.search(gist(error)))
+
+
 def gist(error: BaseException) -> str:
     """The model's own message and the user's line, without the interpreter's tracebacks."""
     if isinstance(error, BatchgaugeError):
         return error.message
-    text = _ANSI.sub("", str(error)).strip()
+    text = _CPP_PLACE.sub("", _ANSI.sub("", str(error))).strip()
     where = ""
     if "Traceback of TorchScript" in text and (raised := list(_RAISED.finditer(text))):
         where = _users_line(text[: raised[-1].start()])
@@ -58,7 +97,8 @@ def gist(error: BaseException) -> str:
         text = f"{type(error).__name__}: {text}"
     text = " ".join(text.split("\n\n")[0].split())
     if len(text) > _MESSAGE_CHARS:
-        text = text[:_MESSAGE_CHARS] + "…"
+        # A wrapped error has its cause at the end.
+        text = f"{text[: _MESSAGE_CHARS // 2]} … {text[-_MESSAGE_CHARS // 2 :]}"
     return f"{text.rstrip('.')}{where}."
 
 

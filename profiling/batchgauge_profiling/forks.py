@@ -1,18 +1,21 @@
-"""An object that lives in a forked process, so that its crash or its memory is its own.
+"""Run work in a forked subprocess, so that its crash or its memory is its own.
 
 Only a process that has run no torch operation and never asked about CUDA may fork. So the job's
 first process only coordinates, and tensors never travel back to it.
 """
 
 import gc
+import itertools
+import math
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Concatenate, Generic, NoReturn, ParamSpec, Self, TypeVar, cast
+from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Self, TypeVar, cast
 
 from batchgauge.errors import BatchgaugeError, ModelError
 from batchgauge_profiling.failures import OUT_OF_MEMORY, explain
@@ -22,40 +25,53 @@ R = TypeVar("R")
 P = ParamSpec("P")
 
 CRASHED = "model_crashed"
+TIMEOUT = "timeout"
 _LOGGED_TRACEBACK_CHARS = 8000
 
+_keys = itertools.count()
+_objects: dict[int, Any] = {}
+"""In a subprocess, the objects that its parent holds a `Remote` for."""
 
-class Fork(Generic[T]):
-    """Builds an object in a new process. Failures there are raised here as `BatchgaugeError`."""
 
-    def __init__(self, build: Callable[[], T]) -> None:
+class Fork:
+    """A subprocess that runs functions. Failures there are raised here as `BatchgaugeError`."""
+
+    def __init__(self, deadline: float = math.inf) -> None:
+        self.deadline = deadline
+        """On the monotonic clock. A call that is still running then is killed."""
         self._pipe, other_end = Pipe()
         _flush()
         self._pid: int | None = os.fork()
         if self._pid == 0:
             self._pipe.close()
-            _serve(build, other_end)
+            _serve(other_end)
         other_end.close()
-        self._built = False
+        self._is_building = False
 
-    def _wait(self) -> None:
-        """Wait until the object is built. Until then, several forks build theirs side by side."""
-        if not self._built:
-            self._receive()
-            self._built = True
+    @property
+    def is_open(self) -> bool:
+        return self._pid is not None
 
-    def call(self, method: Callable[Concatenate[T, P], R], *args: P.args, **kwargs: P.kwargs) -> R:
-        self._wait()
-        self._signal(signal.SIGCONT)
-        try:
-            self._pipe.send((method, args, kwargs))
-        except OSError:
-            raise self._crash() from None
+    def run(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        self._send(function, args, kwargs)
         return cast(R, self._receive())
+
+    def create(self, factory: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> "Remote[T]":
+        """Returns at once, so that several subprocesses can build their objects side by side."""
+        key = next(_keys)
+        self._send(_create, (key, factory, args, kwargs), {})
+        self._is_building = True
+        return Remote(self, key)
+
+    def wait(self) -> None:
+        """Wait until the last object is built."""
+        if self._is_building:
+            self._is_building = False
+            self._receive()
 
     def pause(self) -> None:
         """Stop the process until its next call. OpenMP and ONNX Runtime threads spin when idle."""
-        self._wait()
+        self.wait()
         self._signal(signal.SIGSTOP)
 
     def close(self) -> None:
@@ -68,8 +84,20 @@ class Fork(Generic[T]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _send(self, *request: object) -> None:
+        self.wait()
+        self._signal(signal.SIGCONT)
+        try:
+            self._pipe.send(request)
+        except OSError:
+            raise self._crash() from None
+
     def _receive(self) -> object:
         try:
+            left = max(self.deadline - time.monotonic(), 0)
+            if math.isfinite(left) and not self._pipe.poll(left):
+                self._reap()
+                raise ModelError(TIMEOUT, "It ran out of time.", "Raise `timeout_s`.")
             answer = self._pipe.recv()
         except (EOFError, OSError):
             raise self._crash() from None
@@ -96,34 +124,50 @@ class Fork(Generic[T]):
             return ModelError(OUT_OF_MEMORY, message)
         cause = f"{signal.Signals(-code).name}" if code < 0 else f"exit status {code}"
         return ModelError(
-            CRASHED, f"The model's process crashed ({cause}).", "The job's log has its last words."
+            CRASHED, f"The model's process crashed ({cause}).", "See the end of the job's log."
         )
 
 
-def in_fork(work: Callable[[], R]) -> R:
-    """Do one piece of work in a new process, and return its result."""
-    with Fork(lambda: work) as fork:
-        return fork.call(_run)
+class Remote(Generic[T]):
+    """An object that lives in a `Fork`."""
+
+    def __init__(self, fork: Fork, key: int) -> None:
+        self.fork, self._key = fork, key
+
+    def call(self, method: Callable[Concatenate[T, P], R], *args: P.args, **kwargs: P.kwargs) -> R:
+        return cast(R, self.fork.run(_call, self._key, method, args, kwargs))
+
+    def delete(self) -> None:
+        self.fork.run(_delete, self._key)
 
 
-def _run(work: Callable[[], R]) -> R:
-    return work()
+def in_fork(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    """Call one function in a new subprocess, and return its result."""
+    with Fork() as fork:
+        return fork.run(function, *args, **kwargs)
 
 
-def _serve(build: Callable[[], object], pipe: Connection) -> NoReturn:
+def _create(key: int, factory: Callable[..., object], args: Any, kwargs: Any) -> None:
+    _objects[key] = factory(*args, **kwargs)
+
+
+def _call(key: int, method: Callable[..., object], args: Any, kwargs: Any) -> object:
+    return method(_objects[key], *args, **kwargs)
+
+
+def _delete(key: int) -> None:
+    del _objects[key]
+    gc.collect()
+
+
+def _serve(pipe: Connection) -> NoReturn:
     # A collection that walked torch's objects would copy their pages in the middle of a timing.
     gc.freeze()
     try:
-        try:
-            subject = build()
-        except Exception as error:
-            pipe.send(_logged(error))
-            os._exit(0)
-        pipe.send(None)
         while True:
-            method, args, kwargs = pipe.recv()
+            function, args, kwargs = pipe.recv()
             try:
-                answer = method(subject, *args, **kwargs)
+                answer = function(*args, **kwargs)
             except Exception as error:
                 answer = _logged(error)
             _flush()

@@ -2,7 +2,7 @@
 
 import platform
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
@@ -12,15 +12,23 @@ import torch
 from batchgauge.errors import BatchgaugeError, ModelError
 from batchgauge.nvml import driver_version
 from batchgauge.report import Environment, ModelFacts, Notice
+from batchgauge_profiling.audit.wording import some_of
 from batchgauge_profiling.behaviour import state_of
 from batchgauge_profiling.devices import Abilities, Device
-from batchgauge_profiling.failures import MODEL_FAILED, explain, gist
+from batchgauge_profiling.failures import (
+    DEVICE_HINT,
+    MODEL_FAILED,
+    explain,
+    gist,
+    is_device_error,
+)
 from batchgauge_profiling.inputs.adapting import adopt_samples, without_batching
 from batchgauge_profiling.inputs.advice import diagnose
 from batchgauge_profiling.inputs.batch import make_batch
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan
 from batchgauge_profiling.inputs.samples import SamplePlanner
-from batchgauge_profiling.models.loading import LoadedModel, ModelFile, load_model
+from batchgauge_profiling.models.loading import LoadedModel, ModelFile, find_placement, load_model
+from batchgauge_profiling.models.placement import Change
 from batchgauge_profiling.models.usage import Usage
 from batchgauge_profiling.outputs import Arrays, identical, to_arrays
 from batchgauge_profiling.task import Submitted, Task
@@ -85,8 +93,10 @@ def inspect_model(
             found.notices += planner.notices
         else:
             found.samples = adopt_samples(samples, model)
+        trial = _Trial(task, device, model, found)
+        del model
         with torch.no_grad():
-            _Trial(task, device, model, found).run(own_samples=samples is None)
+            trial.run(own_samples=samples is None)
     except BatchgaugeError as error:
         found.error = error
     return found
@@ -101,8 +111,7 @@ class _Trial:
 
     def run(self, *, own_samples: bool) -> None:
         found = self.found
-        before = state_of(self.model)
-        sample, first = self._first_success()
+        sample, first, before = self._first_success()
         found.facts.first_call_ms = self.call_ms
         after = state_of(self.model)
         state = [name for name in after if after[name] != before.get(name)]
@@ -145,13 +154,13 @@ class _Trial:
         other_format = set(config.target_formats or ()) != {self.model.file.format}
         return other_format or config.try_fixes or config.dtype is not None
 
-    def _first_success(self) -> tuple[Sample, Arrays]:
+    def _first_success(self) -> tuple[Sample, Arrays, Mapping[str, tuple[int, str]]]:
         """Try one row, and then the sizes that were supplied, exported or asked for."""
         failure: tuple[Sample, Exception] | None = None
         for sample in self.found.samples[:2]:
             for size in self._likely_sizes(sample):
                 try:
-                    outputs = self._call(sample, size)
+                    outputs, before = self._call_on_device(sample, size)
                 except Exception as error:
                     if (known := explain(error)).code != MODEL_FAILED:
                         raise known from None
@@ -159,11 +168,34 @@ class _Trial:
                     failure = failure or (sample, error)
                 else:
                     self.found.working_size = size
-                    return sample, outputs
+                    return sample, outputs, before
         assert failure is not None
         sample, cause = failure
+        if is_device_error(cause):
+            message = f"The model mixes devices: {gist(cause)}"
+            raise ModelError(MODEL_FAILED, message, DEVICE_HINT)
         hint = self.found.diagnose(sample) or "Check the `inputs`: their shapes, dtypes and values."
         raise ModelError(MODEL_FAILED, f"The model failed on its inputs: {gist(cause)}", hint)
+
+    def _call_on_device(
+        self, sample: Sample, size: int | None
+    ) -> tuple[Arrays, Mapping[str, tuple[int, str]]]:
+        """The outputs, and the state before. The file is changed only if it fails as saved."""
+        device, before = self.device.torch_device, state_of(self.model)
+        try:
+            return self._call(sample, size), before
+        except Exception as error:
+            if device.type == "cpu" or not is_device_error(error):
+                raise
+            print(f"As saved, the model fails on {device}: {gist(error)}")
+        batch = make_batch(sample, size).to(device)
+        del self.model  # The search loads copies of its own.
+        self.found.file = find_placement(
+            self.found.file, device, lambda model: batch.map(torch.clone).run(model.entry)
+        )
+        self.model = load_model(self.found.file, device)
+        before = state_of(self.model)
+        return self._call(sample, size), before
 
     def _likely_sizes(self, sample: Sample) -> list[int | None]:
         if sample.own_batch_size is None:
@@ -215,11 +247,26 @@ class _Trial:
 
     def _note_model(self, sample: Sample) -> None:
         found, model = self.found, self.model
-        if model.retargeted:
+        if model.retargeting.devices:
             found.note(
                 "device_retargeted",
-                f"The model's code names {', '.join(model.retargeted)}. It was pointed at "
-                f"{self.device.torch_device} for this job; as saved, it would not run there.",
+                f"The model's code makes tensors on {', '.join(model.retargeting.devices)}"
+                f"{_lines(c for c in model.retargeting.changes if c.device)}. Those places were "
+                f"pointed at {self.device.torch_device} for this job; as saved, it would not run "
+                "there.",
+            )
+        if copies := [change for change in model.retargeting.changes if change.device is None]:
+            found.note(
+                "copied_to_cpu",
+                f"An operator needs its lengths or indices on the CPU{_lines(copies)}, so they "
+                "are put there for this job. Call `.cpu()` on them in the model's code.",
+            )
+        if model.retargeting.autocast:
+            found.note(
+                "autocast_retargeted",
+                "The model's `torch.autocast` blocks name another kind of device, and would do "
+                f"nothing here. They were pointed at {self.device.torch_device.type} for this "
+                "job. Export the model on the device that will serve it.",
             )
         if model.was_training:
             found.note(
@@ -239,6 +286,11 @@ class _Trial:
                     f"`{plan.name}` feeds a recurrent layer that takes time first, so growing "
                     "axis 0 lengthens the sequence, not the batch. Set `batch_dim: 1`.",
                 )
+
+
+def _lines(changes: Iterable[Change]) -> str:
+    lines = some_of(change.line for change in changes if change.line)
+    return f" (at {lines})" if lines else ""
 
 
 def library_versions() -> dict[str, str]:

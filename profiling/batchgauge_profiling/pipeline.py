@@ -9,8 +9,9 @@ from batchgauge.report import File, Notice, Point, RunnerOutcome
 from batchgauge.resolve import Run, plan_runs
 from batchgauge_profiling.comparing.baseline import compare_with_baseline
 from batchgauge_profiling.comparing.fixes import try_fixes
-from batchgauge_profiling.examining import Examiner, open_examiner
+from batchgauge_profiling.examining import Examiner
 from batchgauge_profiling.failures import MISSING_LIBRARY
+from batchgauge_profiling.forks import Fork
 from batchgauge_profiling.inspection import Inspection
 from batchgauge_profiling.recorder import Recorder
 from batchgauge_profiling.runners.session import Recipe
@@ -102,7 +103,8 @@ def _audit(task: Task, inspection: Inspection, recorder: Recorder, run: Run) -> 
     point = _point_to_examine(inspection, recorder.points, own if as_uploaded else [])
     limit = _fixed_batch(own) if as_uploaded else None
     try:
-        with open_examiner(task, inspection, point, limit) as examiner:
+        with Fork() as fork:
+            examiner = fork.create(Examiner, task, inspection, point, limit)
             analysis = examiner.call(Examiner.analyse, recorder.outputs / TRACE)
     except BatchgaugeError as error:
         recorder.warn([Notice(code="audit_failed", message=f"The audit failed: {error.message}")])
@@ -138,4 +140,4 @@ def _point_to_examine(
     if point := next((point for point in own if point.measured), None):
         return point
     other = next((point for point in points if point.measured), None)
-    return other and other.model_copy(update={"p50_latency": None})
+    return other and other.model_copy(update={"p50_latency": None, "device_time_ms": None})

@@ -22,6 +22,7 @@ class Subject:
     batch_size: int | None = None
     latency_ms: float | None = None
     """What the sweep measured for these inputs."""
+    device_time_ms: float | None = None
     retargeted: Sequence[str] = ()
     """The devices written in the file that the loader has already replaced."""
     batch_limit: str | None = None

@@ -6,13 +6,20 @@ from statistics import fmean
 
 from batchgauge.comparison import PointKey
 from batchgauge.errors import BatchgaugeError
+from batchgauge.gate import device_remark
 from batchgauge.report import Notice, Point, PointStatus, RunnerOutcome
 from batchgauge.statistics import latency_figures
 from batchgauge.sweep import OPEN_SWEEP_LIMIT, Saturation, planned_sizes
-from batchgauge_profiling.bench import UNSUPPORTED, Bench, Measurement, open_bench
+from batchgauge_profiling.bench import UNSUPPORTED, Bench, Measurement
 from batchgauge_profiling.devices import host_memory_bytes
-from batchgauge_profiling.failures import MISSING_LIBRARY, OUT_OF_MEMORY
-from batchgauge_profiling.forks import Fork, in_fork
+from batchgauge_profiling.failures import (
+    DEVICE_HINT,
+    MISSING_LIBRARY,
+    OUT_OF_MEMORY,
+    is_device_error,
+    is_shape_error,
+)
+from batchgauge_profiling.forks import Fork, Remote, in_fork
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.outputs import OUTPUT_MISMATCH
 from batchgauge_profiling.recorder import Recorder
@@ -31,7 +38,7 @@ class Sweep:
         self.config, self.inspection = source.task.config, source.inspection
         outcome.as_uploaded = source.runs_as_uploaded(recipe)
         self.first_error: BatchgaugeError | None = None
-        self._bench: Fork[Bench] | None = None
+        self._bench: Remote[Bench] | None = None
         self._variant: Variant | None = None
         self._shape_errors: list[float] = []
 
@@ -107,14 +114,17 @@ class Sweep:
             self._close()
         return self._measured(sample, size, measurement, error), measurement
 
-    def _open(self, sample: Sample, size: int | None) -> Fork[Bench]:
+    def _open(self, sample: Sample, size: int | None) -> Remote[Bench]:
+        if not self.config.export.dynamic and not self.outcome.as_uploaded:
+            self._close()  # A conversion may follow, and a GPU may allow only one process.
         variant = self.source.variant(self.recipe, sample, size)
         if self._bench is None or variant != self._variant:
             self._close()
-            self._bench = open_bench(self.source.task, variant)
+            self._bench = Fork().create(Bench, self.source.task, variant)
             if self._variant is None:
                 self._introduce(variant, self._bench.call(Bench.load_time_ms))
             self._variant = variant
+        self._bench.call(Bench.release)
         return self._bench
 
     def _introduce(self, variant: Variant, load_time_ms: float) -> None:
@@ -126,10 +136,10 @@ class Sweep:
 
     def _close(self) -> None:
         if self._bench is not None:
-            self._bench.close()
+            self._bench.fork.close()
             self._bench = None
 
-    def _output_error(self, bench: Fork[Bench], sample: Sample, size: int | None) -> float | None:
+    def _output_error(self, bench: Remote[Bench], sample: Sample, size: int | None) -> float | None:
         if self.outcome.as_uploaded:
             return None
         error = bench.call(Bench.error_against, self.inspection.file, sample)
@@ -172,11 +182,13 @@ class Sweep:
         self.first_error = self.first_error or error
         status, reason = _STATUSES.get(error.code, "failed"), str(error)
         working = self.inspection.working_size
-        if status == "unsupported" and size == working:
+        if status == "unsupported" and is_device_error(error):
+            status, reason = "failed", f"{reason} {DEVICE_HINT}"
+        elif status == "unsupported" and size == working:
             status = "failed"
             with contextlib.suppress(BatchgaugeError):
-                reason += f" {in_fork(lambda: self.inspection.diagnose(sample)) or ''}".rstrip()
-        elif status == "unsupported" and error.hint is None:
+                reason += f" {in_fork(self.inspection.diagnose, sample) or ''}".rstrip()
+        elif status == "unsupported" and error.hint is None and is_shape_error(error):
             reason += f" The upload runs at batch size {working}; its export may limit the batch."
         point = self._unmeasured(sample, size, status, reason)
         point.output_mismatch = error.message if error.code == OUTPUT_MISMATCH else None
@@ -202,6 +214,8 @@ class Sweep:
                 "avg_gpu_clock": windows.clock_mhz,
                 "energy_joules": windows.joules_per_call,
                 "throttling": windows.throttling,
+                "shared_device": windows.shared_device,
+                "device_time_ms": measurement.device_time_ms,
                 "first_call_ms": measurement.first_call_ms,
                 "warmup_calls": measurement.warmup_calls,
                 "peak_memory_bytes": measurement.peak_memory_bytes,
@@ -220,6 +234,8 @@ class Sweep:
         if point.output_error is not None:
             outcome.output_error = max(outcome.output_error or 0, point.output_error)
         self.recorder.warn(measurement.notices)
+        if remark := device_remark(point.throttling, point.shared_device):
+            self.recorder.warn([Notice(code="disturbed_gpu", message=remark)])
         if outcome.status != "OK":
             outcome.status, outcome.reason = "OK", None
             if self.recipe.runner.engine == "compile":  # It compiles in its first call.

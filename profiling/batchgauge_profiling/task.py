@@ -32,8 +32,12 @@ class Task:
     started: float = field(default_factory=time.monotonic)
 
     @property
+    def deadline(self) -> float:
+        return self.started + self.config.timeout_s
+
+    @property
     def seconds_left(self) -> float:
-        return self.config.timeout_s - (time.monotonic() - self.started)
+        return self.deadline - time.monotonic()
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

@@ -20,6 +20,8 @@ _WARMUP_LIMIT_MS = 3000
 _STILL_FALLING = 0.95
 _SHORTEST_ENERGY_SPAN_MS = 500
 """NVML's energy counter moves only every 20 to 100 ms."""
+_THROTTLED_RETRIES = 3
+"""Throttling that outlasts these is the card's steady state under this model, and is kept."""
 
 
 @dataclass
@@ -69,6 +71,10 @@ def warm_up(stopwatch: Stopwatch, calls: int | None) -> list[float]:
         if median(timed) > _STILL_FALLING * previous or spent > _WARMUP_LIMIT_MS:
             break
         previous = median(timed)
+    while spent < stopwatch.device.least_warmup_ms:
+        timed = stopwatch.time(block)
+        latencies += timed
+        spent += sum(timed)
     return latencies
 
 
@@ -81,6 +87,8 @@ class Windows:
     """One before the first window, and one after each."""
     kept: int
     stable: bool
+    discarded_calls: int = 0
+    """In throttled windows, which were measured again."""
 
     @property
     def pooled_ms(self) -> list[float]:
@@ -97,30 +105,45 @@ class Windows:
         return sorted({reason for reasons in seen for reason in reasons}) if seen else None
 
     @property
+    def shared_device(self) -> bool | None:
+        seen = [r.shared for r in self.readings[-self.kept :] if r.shared is not None]
+        return any(seen) if seen else None
+
+    @property
     def joules_per_call(self) -> float | None:
         before, after = self.readings[0].energy_joules, self.readings[-1].energy_joules
         span_ms = sum(map(sum, self.latencies_ms))
         if before is None or after is None or after <= before or span_ms < _SHORTEST_ENERGY_SPAN_MS:
             return None
-        return (after - before) / sum(map(len, self.latencies_ms))
+        return (after - before) / (sum(map(len, self.latencies_ms)) + self.discarded_calls)
 
 
 def time_windows(stopwatch: Stopwatch, config: Config) -> Windows:
-    readings = [stopwatch.device.read()]
+    device = stopwatch.device
+    readings = [device.read()]
     windows: list[list[float]] = []
+    discarded: list[int] = []
 
-    def add_window(calls: int) -> None:
-        windows.append(stopwatch.time(calls))
-        readings.append(stopwatch.device.read())
+    def add_window(calls: int, least_ms: float) -> None:
+        while True:
+            window = stopwatch.time(calls)
+            while (elapsed_ms := sum(window)) < least_ms:
+                window += stopwatch.time(math.ceil(len(window) * (least_ms / elapsed_ms - 1)))
+            reading = device.read()
+            if not reading.throttling or len(discarded) == _THROTTLED_RETRIES:
+                break
+            discarded.append(len(window))
+        windows.append(window)
+        readings.append(reading)
 
     if config.repeat is not None:
-        add_window(config.repeat)
-        return Windows(windows, readings, kept=1, stable=True)
-    size = config.window_size
+        add_window(config.repeat, 0)
+        return Windows(windows, readings, 1, True, sum(discarded))
+    size, kept = config.window_size, config.stabilization_windows
     if config.gate.max_p99_latency_ms is not None:
-        size = max(size, math.ceil(P99_CALLS / config.stabilization_windows))
+        size = max(size, math.ceil(P99_CALLS / kept))
     for _ in range(config.max_trials):
-        add_window(size)
+        add_window(size, device.least_measured_ms / kept)
         if is_stable([fmean(window) for window in windows], config):
-            return Windows(windows, readings, kept=config.stabilization_windows, stable=True)
-    return Windows(windows, readings, kept=len(windows), stable=False)
+            return Windows(windows, readings, kept, True, sum(discarded))
+    return Windows(windows, readings, len(windows), False, sum(discarded))

@@ -39,7 +39,7 @@ class Source:
         key = (changes, sample.id, batch_size)
         if key not in self._converted:
             try:
-                made = in_fork(lambda: convert(self.task, file, recipe, sample, batch_size))
+                made = in_fork(convert, self.task, file, recipe, sample, batch_size)
                 self._converted[key] = made
             except BatchgaugeError as error:
                 self._converted[key] = error
@@ -69,7 +69,7 @@ class Sources:
         if model not in self._inspections:
             file = self.task.extract(self.upload, model)
             try:
-                found = in_fork(lambda: inspect_model(self.task, self.upload, file, self._samples))
+                found = in_fork(inspect_model, self.task, self.upload, file, self._samples)
                 self._inspections[model] = found
             except BatchgaugeError as error:
                 self._inspections[model] = error

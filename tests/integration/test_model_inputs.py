@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from tests.support.networks import QUICK, TextEncoder, export, mlp, script, text_example, trace
+from tests.support.saved import rewritten
 
 TWO_SIZES = QUICK | {"batch_sizes": [1, 3]}
 BOTH = [(1, "ok"), (3, "ok")]
@@ -270,3 +271,9 @@ def test_the_figures_come_from_the_raw_timings(profiler, tmp_path):
         assert point.throughput == pytest.approx(1000 * point.batch_size / pooled.mean(), rel=1e-3)
         assert point.avg_gpu_clock is None
     assert outcome.report.environment.threads == 1
+
+
+def test_a_program_that_was_exported_on_a_gpu_runs_on_a_cpu(profiler, tmp_path):
+    path = export(tmp_path / "m.pt2", nn.Linear(8, 2), torch.ones(2, 8))
+    rewritten(path, {b'"type": "cpu", "index": null': b'"type": "cuda", "index": 1'})
+    assert profiler.run(path, QUICK | {"batch_sizes": [2]}).statuses == [(2, "ok")]

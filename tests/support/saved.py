@@ -2,6 +2,7 @@
 
 import io
 import warnings
+import zipfile
 
 import torch
 from torch import nn
@@ -9,6 +10,26 @@ from torch import nn
 from batchgauge_profiling.analysis import Analysis, Subject, analyse
 
 FORMATS = ("scripted", "traced", "frozen", "exported")
+
+
+def rewritten(path, edits):
+    """Replace bytes in an archive's code and descriptions, and in the archives inside it."""
+
+    def edit(archive):
+        result = io.BytesIO()
+        with zipfile.ZipFile(io.BytesIO(archive)) as old, zipfile.ZipFile(result, "w") as new:
+            for name in old.namelist():
+                data = old.read(name)
+                if data.startswith(b"PK\x03\x04"):
+                    data = edit(data)
+                elif name.endswith((".json", ".pkl", ".py")):
+                    for before, after in edits.items():
+                        data = data.replace(before, after)
+                new.writestr(name, data)
+        return result.getvalue()
+
+    path.write_bytes(edit(path.read_bytes()))
+    return path
 
 
 def saved_as(kind: str, module: nn.Module, *example, **export_options) -> nn.Module:

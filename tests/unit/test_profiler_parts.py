@@ -14,7 +14,8 @@ from batchgauge.errors import ModelError
 from batchgauge.runners import RUNNERS
 from batchgauge_profiling.devices import CudaDevice, Reading
 from batchgauge_profiling.models.loading import ModelFile, load_model
-from batchgauge_profiling.models.rewriting import retarget_script
+from batchgauge_profiling.failures import gist, is_out_of_memory
+from batchgauge_profiling.models.placement import Placement
 from batchgauge_profiling.outputs import output_error, to_arrays
 from batchgauge_profiling.runners.onnx import CPU, CUDA, judge_placement, require_onnx
 from tests.support import nvml
@@ -31,18 +32,18 @@ def python(code):
 
 def test_preloading_never_asks_about_cuda_and_a_fork_crashes_alone():
     assert python("""
-        import ctypes, os, signal, torch
+        import ctypes, signal, torch
         torch.cuda.is_available = torch.cuda.device_count = lambda: print("asked")
         from batchgauge.errors import ModelError
         from batchgauge_profiling import child
         from batchgauge_profiling.forks import in_fork
         child.preload()
-        for work in (lambda: ctypes.string_at(0), lambda: os.kill(os.getpid(), signal.SIGKILL)):
+        for work in ((ctypes.string_at, 0), (signal.raise_signal, signal.SIGKILL)):
             try:
-                in_fork(work)
+                in_fork(*work)
             except ModelError as error:
                 print(error.code, "SIGSEGV" in error.message)
-        print(in_fork(lambda: 7))
+        print(in_fork(abs, -7))
     """) == ["model_crashed True", "out_of_memory False", "7"]
 
 
@@ -77,9 +78,25 @@ class Filled(nn.Module):
 
 def test_a_device_in_a_submodule_is_retargeted(tmp_path):
     path = trace(tmp_path / "m.pt", nn.Sequential(Filled()), torch.ones(2))
-    model = load_model(ModelFile(path, "torchscript"), torch.device("cpu"))
-    assert retarget_script(model.script_method, torch.device("meta")) == ("cpu",)
+    file = ModelFile(path, "torchscript", placement=Placement(frozenset([0])))
+    model = load_model(file, torch.device("meta"))
+    assert model.retargeting.devices == ["cpu"]
     assert model.entry(torch.ones(2, device="meta")).is_meta
+
+
+def test_onnx_runtimes_cuda_errors_keep_their_cause():
+    place = (
+        "/onnxruntime_src/onnxruntime/core/providers/cuda/cuda_call.cc:129 "
+        "std::conditional_t<THRW, void, onnxruntime::common::Status> onnxruntime::CudaCall("
+        "ERRTYPE, const char*, const char*, SUCCTYPE, const char*, const char*, int) [with ERRTYPE "
+        "= cudaError; bool THRW = true; SUCCTYPE = cudaError; std::conditional_t<THRW, void, "
+        "common::Status> = void] "
+    )
+    cause = "CUDA failure 2: out of memory ; GPU=0 ; expr=cudaMalloc((void**)&p, size)"
+    error = RuntimeError(f"Exception during initialization: {place}{place}{cause}")
+    assert gist(error) == f"Exception during initialization: {cause}."
+    assert is_out_of_memory(error)
+    assert gist(RuntimeError("wrapped " * 500 + "the cause")).endswith("the cause.")
 
 
 def test_output_error_is_relative_to_the_largest_expected_value():

@@ -82,6 +82,7 @@ class Accelerator(Device):
 
     def __init__(self, clock):
         self.clock, self.queued, self.joules = clock, 0, 0
+        self.throttling = itertools.repeat(["power_cap"])
 
     def launch(self):
         self.queued += 1
@@ -94,7 +95,7 @@ class Accelerator(Device):
 
     def read(self):
         self.clock.now += 1
-        return Reading(1500, self.joules, ["power_cap"])
+        return Reading(1500, self.joules, next(self.throttling))
 
 
 def test_only_the_call_and_its_synchronisation_are_timed():
@@ -112,6 +113,23 @@ def test_only_the_call_and_its_synchronisation_are_timed():
     assert windows.throttling == ["power_cap"]
     short = time_windows(Stopwatch(device.launch, device, clock=clock), Config(repeat=5))
     assert short.joules_per_call is None
+
+
+def test_a_throttled_window_is_measured_again():
+    clock = Clock(windows_of(10, 30, 10, 10))
+    device = Accelerator(clock)
+    device.throttling = iter([[], [], ["thermal"], [], []])
+    windows = time_windows(Stopwatch(device.launch, device, clock=clock), Config())
+    assert (windows.pooled_ms, windows.throttling) == (pytest.approx([10] * 75), [])
+
+
+def test_a_gpu_gets_a_least_time_unless_the_calls_are_given():
+    device = Device()
+    device.least_warmup_ms, device.least_measured_ms = 200, 600
+    watch = stopwatch(itertools.repeat(0.1), device)
+    assert 200 <= sum(warm_up(watch, None)) < 220
+    assert 600 <= sum(time_windows(watch, Config()).pooled_ms) < 601
+    assert len(warm_up(watch, 2)) == len(time_windows(watch, Config(repeat=2)).pooled_ms) == 2
 
 
 @pytest.mark.parametrize(

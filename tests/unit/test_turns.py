@@ -22,7 +22,8 @@ class Wanderer:
 def test_a_turn_starts_where_the_other_side_ended_and_is_not_pinned_there():
     ends = random.Random(0).choices(sorted(CORES)[:2], k=101)
     turns = Turns()
-    with Fork(Wanderer) as first, Fork(Wanderer) as second:
+    with Fork() as one, Fork() as other:
+        first, second = one.create(Wanderer), other.create(Wanderer)
         seen = [
             turns.take(second if index % 2 else first, Wanderer.leave_for, core)
             for index, core in enumerate(ends)
@@ -37,7 +38,8 @@ def test_a_turn_starts_where_the_other_side_ended_and_is_not_pinned_there():
 def test_a_process_that_pinned_itself_stays_on_its_core():
     here, there = sorted(CORES)[:2]
     turns = Turns()
-    with Fork(Wanderer) as pinned, Fork(Wanderer) as other:
+    with Fork() as first, Fork() as second:
+        pinned, other = first.create(Wanderer), second.create(Wanderer)
         pinned.call(Wanderer.keep_to, here)
         turns.take(other, Wanderer.keep_to, there)
         assert turns.take(pinned, Wanderer.leave_for, there) == (here, {here})

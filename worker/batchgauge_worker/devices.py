@@ -1,6 +1,7 @@
 """Which device a worker serves, and the lock that keeps two children off it."""
 
 import fcntl
+import logging
 import os
 import platform
 import re
@@ -16,6 +17,8 @@ from batchgauge.errors import InputError
 from batchgauge.job import GpuProcess
 from batchgauge.nvml import Gpu
 from batchgauge.runners import DeviceKind
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,19 @@ def find_device(name: str, host: str | None = None) -> Device:
         )
         raise InputError("unknown_device", f"There is no device {name}.", hint)
     return Device.of(gpu)
+
+
+def check_compute_mode(device: Device) -> None:
+    mode = device.gpu.compute_mode() if device.gpu else None
+    cure = f"Run `nvidia-smi -i {device.id} -c DEFAULT`."
+    if mode == "prohibited":
+        raise InputError("device_prohibited", "The GPU's compute mode allows no process.", cure)
+    if mode == "exclusive":
+        log.warning(
+            "The GPU is in exclusive compute mode. Jobs use one process at a time, so they run, "
+            "but they fail while any other program holds the GPU. To share it: %s",
+            cure,
+        )
 
 
 def _pick(gpus: list[Gpu], entry: str) -> Gpu | None:

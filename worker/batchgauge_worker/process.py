@@ -21,7 +21,7 @@ from batchgauge_store.workers import WorkerStatus
 from batchgauge_worker import wakeups
 from batchgauge_worker.artifacts import Artifacts, SharedFolder, ThroughApi
 from batchgauge_worker.claim_loop import ClaimLoop
-from batchgauge_worker.devices import Device, find_device
+from batchgauge_worker.devices import Device, check_compute_mode, find_device
 from batchgauge_worker.folders import own_folder
 from batchgauge_worker.heartbeat import Heartbeat
 from batchgauge_worker.settings import WorkerSettings
@@ -35,6 +35,7 @@ def run(device_name: str, settings: Settings, *, until_stdin_closes: bool = Fals
     """Serves one device until SIGTERM or SIGINT, and then finishes the job in hand."""
     own = WorkerSettings()
     device = find_device(device_name, own.host_name)
+    check_compute_mode(device)
     shutdown = Shutdown(own.drain_timeout_s)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: shutdown.request())

@@ -24,7 +24,9 @@ def audit(subject: Subject, reading: Reading, timer: LayerTimer | None) -> Audit
             graph,
             describe_device(subject.device),
             op_ms=timer.op_ms() if timer else {},
-            busy_ms=timer.layer_pass().time_ms if timer and timer.on_device else None,
+            busy_ms=timer.layer_pass().time_ms
+            if timer and timer.on_device
+            else subject.device_time_ms,
             latency_ms=subject.latency_ms,
             batch_size=subject.batch_size,
             batch_limit=subject.batch_limit,

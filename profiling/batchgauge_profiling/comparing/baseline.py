@@ -7,16 +7,19 @@ from dataclasses import replace
 from batchgauge.audit import Audit
 from batchgauge.comparison import ComparedPoint, Comparison
 from batchgauge.errors import BatchgaugeError
+from batchgauge.gate import gated_points
 from batchgauge.packages.contents import PackedModel
 from batchgauge.report import Notice, Point
 from batchgauge.resolve import Run
 from batchgauge.runners import Runner, plain_runner
-from batchgauge_profiling.bench import Bench, open_bench
+from batchgauge_profiling.bench import Bench
 from batchgauge_profiling.comparing.differences import layer_changes, new_findings, operator_changes
-from batchgauge_profiling.comparing.pairs import BASELINE, CANDIDATE, Contest, Referee
-from batchgauge_profiling.comparing.turns import Turns
-from batchgauge_profiling.examining import Examiner, open_examiner
+from batchgauge_profiling.comparing.pairs import BASELINE, CANDIDATE, Contest, PairTimer
+from batchgauge_profiling.comparing.stopping import StoppingRule
+from batchgauge_profiling.comparing.turns import PairHost, Turns
+from batchgauge_profiling.examining import Examiner
 from batchgauge_profiling.failures import OUT_OF_MEMORY
+from batchgauge_profiling.forks import Fork
 from batchgauge_profiling.recorder import Recorder
 from batchgauge_profiling.runners.session import Recipe
 from batchgauge_profiling.variants import Sources
@@ -32,13 +35,35 @@ def compare_with_baseline(
     recorder: Recorder,
     audit: Audit | None,
 ) -> Comparison:
+    with PairHost(candidate.task) as host:
+        return _compare(candidate, baseline, runs, recorder, audit, host)
+
+
+def _compare(
+    candidate: Sources,
+    baseline: Sources,
+    runs: Sequence[Run],
+    recorder: Recorder,
+    audit: Audit | None,
+    host: PairHost,
+) -> Comparison:
     task, started = candidate.task, time.monotonic()
     limit = task.config.gate.max_slowdown_percent
     by_key = {(run.model, run.runner.name): run for run in runs}
     entries = [
         (point, _enter(candidate, baseline, by_key[point.model, point.runner], point))
-        for point in recorder.points
+        for point in gated_points(task.config, recorder.points)
     ]
+    if task.config.batch_sizes is None:
+        # Nobody asked for the size that ended an open sweep, so only its loss is news.
+        entries = [
+            (point, entry)
+            for point, entry in entries
+            if (point.batch_size or 1) == 1
+            or isinstance(entry, Contest)
+            or point.measured
+            or entry.verdict == "fail"
+        ]
     contests = [entry for _, entry in entries if isinstance(entry, Contest)]
     recorder.warn(
         Notice(
@@ -48,14 +73,13 @@ def compare_with_baseline(
         if old != new
     )
     if contests:
-        referee = Referee(
-            task,
+        StoppingRule(
             is_clear=lambda interval, _: interval.verdict(limit) != "inconclusive",
             comparisons=len(contests),
-            stateful=any(side.inspect(side.first).stateful for side in (candidate, baseline)),
+            seconds=min(task.config.gate.max_time_s, 0.8 * task.seconds_left),
+            deadline=task.deadline,
             advance=recorder.advance,
-        )
-        referee.run(contests, min(task.config.gate.max_time_s, 0.8 * task.seconds_left))
+        ).run(contests, PairTimer(task, host))
     points = [
         judge_contest(point, entry, limit) if isinstance(entry, Contest) else entry
         for point, entry in entries
@@ -72,7 +96,7 @@ def compare_with_baseline(
     changes = [(p.change_percent, i) for i, p in enumerate(points) if p.change_percent is not None]
     if changes:
         try:
-            _explain(comparison, candidate, baseline, recorder.points[max(changes)[1]], audit)
+            _explain(comparison, candidate, baseline, entries[max(changes)[1]][0], audit, host)
         except BatchgaugeError as error:
             message = f"The layers could not be compared: {error.message}"
             recorder.warn([Notice(code="layer_comparison_failed", message=message)])
@@ -93,7 +117,8 @@ def _enter(
         old_sample = old.inspection.samples[point.sample]
         old_variant = old.variant(old_recipe, old_sample, point.batch_size)
         if not point.measured:
-            with open_bench(task, old_variant) as bench:
+            with Fork() as fork:
+                bench = fork.create(Bench, task, old_variant)
                 bench.call(Bench.select, old_sample, point.batch_size)
                 bench.call(Bench.require_every_row)
     except BatchgaugeError as error:
@@ -107,7 +132,8 @@ def _enter(
     new = candidate.source(run.source, recipe)
     sample = new.inspection.samples[point.sample]
     variants = old_variant, new.variant(recipe, sample, point.batch_size)
-    return Contest(variants, (old_sample, sample), point.batch_size)
+    stateful = old.inspection.stateful or new.inspection.stateful
+    return Contest(variants, (old_sample, sample), point.batch_size, stateful)
 
 
 def _baseline_runner(run: Run, baseline: PackedModel) -> Runner:
@@ -140,6 +166,8 @@ def judge_contest(point: Point, contest: Contest, limit: float) -> ComparedPoint
         pairs=len(contest.log_ratios),
         output_error=contest.output_error,
         output_mismatch=contest.output_mismatch,
+        throttling=sorted(contest.throttling) or None,
+        shared_device=contest.shared_device or None,
     )
     if contest.failure is not None:
         side, error = contest.failure
@@ -165,28 +193,28 @@ def judge_contest(point: Point, contest: Contest, limit: float) -> ComparedPoint
 
 
 def _explain(
-    comparison: Comparison, candidate: Sources, baseline: Sources, point: Point, audit: Audit | None
+    comparison: Comparison,
+    candidate: Sources,
+    baseline: Sources,
+    point: Point,
+    audit: Audit | None,
+    host: PairHost,
 ) -> None:
     """Profile the layers of both uploads in turns, at the point that rose most."""
-    task = candidate.task
-    with (
-        open_examiner(task, baseline.inspect(baseline.first), point) as old,
-        open_examiner(task, candidate.inspect(candidate.first), point) as new,
-    ):
-        old.pause()
-        new.pause()
-        turns, deadline = Turns(), time.monotonic() + _LAYER_SECONDS
-        for done in range(_LAYER_PASSES[-1]):
-            if done in _LAYER_PASSES and time.monotonic() > deadline:
-                break
-            for examiner in (old, new) if done % 2 else (new, old):
-                turns.take(examiner, Examiner.time_layers)
-        before, after = old.call(Examiner.layers), new.call(Examiner.layers)
-        comparison.layers = layer_changes(before, after)
-        comparison.operators = operator_changes(before, after)
-        comparison.change_flops = sum(change.change_flops for change in comparison.layers)
-        # Both are audited alike here: the job's own audit may be of another shape.
-        audits = [side.call(Examiner.analyse, None).audit for side in (old, new)] if audit else []
+    sides = [(side.task, side.inspect(side.first), point) for side in (baseline, candidate)]
+    old, new = host.load(Examiner, sides, fresh=False)
+    turns, deadline = Turns(), time.monotonic() + _LAYER_SECONDS
+    for done in range(_LAYER_PASSES[-1]):
+        if done in _LAYER_PASSES and time.monotonic() > deadline:
+            break
+        for examiner in (old, new) if done % 2 else (new, old):
+            turns.take(examiner, Examiner.time_layers)
+    before, after = old.call(Examiner.layers), new.call(Examiner.layers)
+    comparison.layers = layer_changes(before, after)
+    comparison.operators = operator_changes(before, after)
+    comparison.change_flops = sum(change.change_flops for change in comparison.layers)
+    # Both are audited alike here: the job's own audit may be of another shape.
+    audits = [side.call(Examiner.analyse, None).audit for side in (old, new)] if audit else []
     if len(audits) == 2 and audits[0] and audits[1]:
         comparison.findings_added = new_findings(audits[1].findings, audits[0].findings)
         comparison.findings_removed = new_findings(audits[0].findings, audits[1].findings)

@@ -1,16 +1,17 @@
 """Try each fix against the upload by the paired method, and recommend only the sure ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from batchgauge.audit import Audit
 from batchgauge.comparison import Fix
 from batchgauge.errors import BatchgaugeError
+from batchgauge.gate import device_remark
 from batchgauge.report import Notice, Point
 from batchgauge.resolve import Run
 from batchgauge.runners import plain_runner
 from batchgauge.statistics import Interval
-from batchgauge_profiling.comparing.pairs import CANDIDATE, Contest, Referee
+from batchgauge_profiling.comparing.pairs import CANDIDATE, Contest, PairTimer
 from batchgauge_profiling.comparing.remedies import (
     REMEDIES,
     Situation,
@@ -18,6 +19,8 @@ from batchgauge_profiling.comparing.remedies import (
     combine,
     tolerance,
 )
+from batchgauge_profiling.comparing.stopping import StoppingRule
+from batchgauge_profiling.comparing.turns import PairHost
 from batchgauge_profiling.failures import MISSING_LIBRARY
 from batchgauge_profiling.recorder import Recorder
 from batchgauge_profiling.runners.session import Recipe, Variant
@@ -44,21 +47,22 @@ def try_fixes(
     situation = Situation(recipe, source.inspection, rules)
     trials = _Trials(source, situation, _deployed_point(recorder.points))
 
-    for index, remedy in enumerate(REMEDIES):
+    for remedy in REMEDIES:
         if obstacle := remedy.obstacle(situation):
             fixes.append(
                 Fix(name=remedy.name, title=remedy.title, status="skipped", reason=obstacle)
             )
         else:
-            fixes.append(trials.measure(remedy.name, remedy.title, remedy.apply(recipe, situation)))
-        recorder.advance((index + 1) / (len(REMEDIES) + 1))
-        recorder.publish()
+            fixes.append(trials.add(remedy.name, remedy.title, remedy.apply(recipe, situation)))
+    trials.measure(lambda done: recorder.advance(0.9 * done))
+    recorder.publish()
 
     by_name = {remedy.name: remedy for remedy in REMEDIES}
     used, together = combine([by_name[fix.name] for fix in _winners(fixes)], situation)
     if len(used) > 1:
         title = "Combine " + " and ".join(remedy.name for remedy in used)
-        fixes.append(trials.measure("combined", title, together))
+        fixes.append(trials.add("combined", title, together))
+        trials.measure(lambda done: recorder.advance(0.9 + 0.1 * done))
 
     if best := next(iter(_winners(fixes)), None):
         best.best = True
@@ -90,8 +94,10 @@ class _Trials:
 
     def __post_init__(self) -> None:
         self.variants: dict[str, Variant] = {}
+        self._waiting: list[tuple[Fix, Contest]] = []
 
-    def measure(self, name: str, title: str, recipe: Recipe) -> Fix:
+    def add(self, name: str, title: str, recipe: Recipe) -> Fix:
+        """Make the fix's file. `measure` then fills in the figures."""
         task, size = self.source.task, self.point.batch_size
         fix = Fix(name=name, title=title, status="skipped", batch_size=size)
         fix.code = code_for(recipe, self.situation)
@@ -102,18 +108,37 @@ class _Trials:
         try:
             plain = self.source.variant(self.situation.recipe, sample, size)
             self.variants[name] = self.source.variant(recipe, sample, size)
-            contest = Contest((plain, self.variants[name]), (sample, sample), size)
-            referee = Referee(task, _is_clear, len(REMEDIES) + 1, finish_fewest_pairs=True)
-            referee.run([contest], task.config.gate.max_time_s)
-            if contest.failure is not None:
-                raise contest.failure[1]
         except BatchgaugeError as error:
-            fix.status = "skipped" if error.code == MISSING_LIBRARY else "failed"
-            fix.reason = str(error)
+            _record_failure(fix, error)
             return fix
         allowed = task.config.gate.max_output_error
         fix.tolerance = tolerance(recipe, self.situation) if allowed is None else allowed
-        return assess(fix, contest)
+        self._waiting.append((fix, Contest((plain, self.variants[name]), (sample, sample), size)))
+        return fix
+
+    def measure(self, advance: Callable[[float], None]) -> None:
+        """All fixes get their nth pair in one pass, which on a GPU needs one CUDA context."""
+        task, waiting, self._waiting = self.source.task, self._waiting, []
+        rule = StoppingRule(
+            _is_clear,
+            comparisons=len(REMEDIES) + 1,
+            seconds=task.config.gate.max_time_s,
+            deadline=task.deadline,
+            seconds_each=True,
+            advance=advance,
+        )
+        with PairHost(task) as host:
+            rule.run([contest for _, contest in waiting], PairTimer(task, host))
+        for fix, contest in waiting:
+            if contest.failure is None:
+                assess(fix, contest)
+            else:
+                _record_failure(fix, contest.failure[1])
+
+
+def _record_failure(fix: Fix, error: BatchgaugeError) -> None:
+    fix.status = "skipped" if error.code == MISSING_LIBRARY else "failed"
+    fix.reason = str(error)
 
 
 def _is_clear(interval: Interval, pairs: int) -> bool:
@@ -141,4 +166,6 @@ def assess(fix: Fix, contest: Contest) -> Fix:
             "It is slower." if slower else f"It is not surely {WORTHWHILE_PERCENT}% faster."
         )
     fix.recommended = fix.reason is None
+    if remark := device_remark(contest.throttling, contest.shared_device):
+        fix.reason = f"{fix.reason or ''} {remark}".strip()
     return fix

@@ -1,18 +1,17 @@
-"""The paired method: two processes take turns, and fresh pairs follow until the answer is clear."""
+"""One pair of the paired method: both models are loaded afresh, and take turns."""
 
-import contextlib
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
 from batchgauge.errors import BatchgaugeError
-from batchgauge.statistics import FEWEST_PAIRS, Interval, change_interval, look_at, pair_log_ratio
-from batchgauge_profiling.bench import Bench, open_bench
-from batchgauge_profiling.comparing.turns import Turns
-from batchgauge_profiling.forks import Fork
+from batchgauge.statistics import Interval, pair_log_ratio
+from batchgauge_profiling.bench import Bench
+from batchgauge_profiling.comparing.turns import PairHost, Turns
+from batchgauge_profiling.forks import Remote
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.outputs import Arrays, output_error
 from batchgauge_profiling.runners.session import Variant
@@ -28,19 +27,28 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 12
 
 @dataclass
 class Contest:
-    """One shape, on which the baseline and the candidate meet. Pairs hold them in that order."""
+    """The state of one A/B comparison, at one input shape. Tuples hold the baseline first."""
 
     variants: tuple[Variant, Variant]
     samples: tuple[Sample, Sample]
     batch_size: int | None
+    stateful: bool = False
     log_ratios: list[float] = field(default_factory=list)
     baseline_ms: list[float] = field(default_factory=list)
     interval: Interval | None = None
     settled: bool = False
     output_error: float | None = None
     output_mismatch: str | None = None
+    throttling: set[str] = field(default_factory=set)
+    """Why the GPU was throttled in rounds that were kept."""
+    shared_device: bool = False
     failure: tuple[int | None, BatchgaugeError] | None = None
     """The side that failed, or None if they did not both load, and how."""
+
+    @property
+    def group(self) -> Hashable:
+        """Equal for the contests that can share one load of both models."""
+        return id(self) if self.stateful else self.variants
 
     def latency_ms(self, side: int) -> float | None:
         """The candidate's follows from the paired change. Its own median would carry the drift."""
@@ -50,102 +58,75 @@ class Contest:
         return median(self.baseline_ms) * (1 + change / 100)
 
 
-@dataclass
-class Referee:
-    task: Task
-    is_clear: Callable[[Interval, int], bool]
-    """Whether an interval from so many pairs needs no more."""
-    comparisons: int
-    """How many intervals share the error rate."""
-    stateful: bool = False
-    finish_fewest_pairs: bool = False
-    """Go on past the time, as far as the job's own allows, until there is an interval at all."""
-    advance: Callable[[float], None] = lambda _: None
-    _order: random.Random = field(default_factory=random.Random)
+class PairTimer:
+    def __init__(self, task: Task, host: PairHost) -> None:
+        self._task, self._host = task, host
+        self._random = random.Random()
 
-    def run(self, contests: Sequence[Contest], seconds: float) -> None:
-        started = time.monotonic()
-        longest = 0.0
-        while open_ones := [c for c in contests if not c.settled and c.failure is None]:
-            for group in self._groups(open_ones):
-                began = time.monotonic()
-                owed = self.finish_fewest_pairs and len(group[0].log_ratios) < FEWEST_PAIRS
-                late = began - started + longest > seconds and not owed
-                if late or self.task.seconds_left < 2 * longest + 1:
-                    return self._close(contests)
-                self._pair(group, math.inf if owed else started + seconds)
-                # The first pair may have filled a compiler's cache.
-                longest = time.monotonic() - began
-                done = sum(contest.settled for contest in contests) / len(contests)
-                self.advance(max(done, (time.monotonic() - started) / seconds))
-        return None
-
-    def _groups(self, contests: Sequence[Contest]) -> list[list[Contest]]:
-        """The contests that can share a pair of processes."""
-        groups: dict[object, list[Contest]] = {}
-        for contest in contests:
-            groups.setdefault(id(contest) if self.stateful else contest.variants, []).append(
-                contest
-            )
-        return list(groups.values())
-
-    def _close(self, contests: Sequence[Contest]) -> None:
-        for contest in contests:
-            if not contest.settled:
-                contest.interval = change_interval(contest.log_ratios, self.comparisons)
-
-    def _pair(self, contests: Sequence[Contest], deadline: float) -> None:
-        sides = self._order.sample((BASELINE, CANDIDATE), 2)
-        with contextlib.ExitStack() as stack:
-            variants = contests[0].variants
-            benches = {s: stack.enter_context(open_bench(self.task, variants[s])) for s in sides}
-            try:
-                for bench in benches.values():
-                    bench.pause()
-            except BatchgaugeError as error:
-                for contest in contests:
-                    contest.failure = None, error
-                return
+    def measure(self, contests: Sequence[Contest], deadline: float) -> None:
+        sides = self._random.sample((BASELINE, CANDIDATE), 2)
+        variants = contests[0].variants
+        try:
+            loaded = self._host.load(Bench, [(self._task, variants[side]) for side in sides])
+        except BatchgaugeError as error:
             for contest in contests:
-                # After a failure the processes can't be trusted, and the rest wait for a new pair.
-                if not self._meet(benches, contest) or time.monotonic() > deadline:
-                    return
+                contest.failure = None, error
+            return
+        for contest in contests:
+            self._time(dict(zip(sides, loaded, strict=True)), contest)
+            if contest.failure is not None:
+                # The processes can't be trusted now, so the rest wait for a new pair.
+                self._host.close()
+                return
+            if time.monotonic() > deadline:
+                return
 
-    def _meet(self, benches: dict[int, Fork[Bench]], contest: Contest) -> bool:
+    def end_pass(self) -> None:
+        self._host.retire()
+
+    def _time(self, benches: dict[int, Remote[Bench]], contest: Contest) -> None:
         blocks: tuple[list[float], list[float]] = [], []
         outputs: dict[int, Arrays] = {}
         side, slowest = BASELINE, 0.0
         try:
+            for side in benches:
+                benches[side].call(Bench.release)
             for side, bench in benches.items():
                 bench.call(Bench.select, contest.samples[side], contest.batch_size)
                 if not contest.log_ratios:
                     bench.call(Bench.require_every_row)
                     outputs[side] = bench.call(Bench.outputs)
                 slowest = max(slowest, bench.call(Bench.warm))
-                bench.pause()
+                bench.fork.pause()
             rounds, dropped, kept = plan_rounds(slowest)
-            turns = Turns()
-            for first in self._order.sample([BASELINE, CANDIDATE] * (rounds // 2), rounds):
-                for side in (first, 1 - first):
-                    blocks[side].append(turns.take(benches[side], Bench.block, dropped, kept))
+            # On a GPU, the first call may have to take the other side's cached memory.
+            dropped = max(dropped, int(self._host.is_shared))
+            order = self._random.sample([BASELINE, CANDIDATE] * (rounds // 2), rounds)
+            # Throttling that has outlasted its retries once is the card's steady state.
+            turns, retries = Turns(), 0 if contest.throttling else rounds
+            while order:
+                timed = {}
+                for side in (order[-1], 1 - order[-1]):
+                    timed[side] = turns.take(benches[side], Bench.block, dropped, kept)
+                throttling = {why for _, seen in timed.values() for why in seen.throttling or ()}
+                if throttling and retries:
+                    retries -= 1
+                    continue
+                order.pop()
+                contest.throttling |= throttling
+                for side, (latency_ms, seen) in timed.items():
+                    blocks[side].append(latency_ms)
+                    contest.shared_device |= bool(seen.shared)
         except BatchgaugeError as error:
             contest.failure = side, error
-            return False
+            return
         if outputs:
             try:
                 contest.output_error = output_error(outputs[CANDIDATE], outputs[BASELINE])
             except BatchgaugeError as error:
                 contest.output_mismatch = error.message
-        self._score(contest, blocks)
-        return True
-
-    def _score(self, contest: Contest, blocks: tuple[list[float], list[float]]) -> None:
         contest.log_ratios.append(pair_log_ratio(*blocks))
         contest.baseline_ms.append(median(blocks[BASELINE]))
-        pairs = len(contest.log_ratios)
-        if look_at(pairs)[1]:
-            contest.interval = interval = change_interval(contest.log_ratios, self.comparisons)
-            contest.settled = interval is not None and self.is_clear(interval, pairs)
 
 
 def plan_rounds(latency_ms: float) -> tuple[int, int, int]:

@@ -115,10 +115,11 @@ def combine(winners: Sequence[Remedy], situation: Situation) -> tuple[list[Remed
     runner, used = recipe.runner, [engine] if engine else []
     for remedy in winners:
         changed = remedy.apply(recipe, situation)
-        # The exporters freeze by themselves. ONNX Runtime picks its layouts, and has TF32 on.
+        # The exporters freeze by themselves. ONNX Runtime picks its own layouts.
         useless = (changed.freeze and runner.format != "torchscript") or (
-            (changed.channels_last or changed.tf32) and runner.format == "onnx"
+            changed.channels_last and runner.format == "onnx"
         )
+        useless |= changed.tf32 and changed.dtype not in (None, "float32")
         if not remedy.is_engine and not useless and changed.dtype in (None, *runner.dtypes):
             recipe = changed
             used.append(remedy)
@@ -144,12 +145,13 @@ def code_for(recipe: Recipe, situation: Situation) -> str:
         lines.append("model = model.to(memory_format=torch.channels_last)")
     if recipe.freeze:
         lines.append("model = torch.jit.freeze(torch.jit.trace(model.eval(), inputs))")
-    provider = "CUDAExecutionProvider" if situation.on_gpu else "CPUExecutionProvider"
+    cuda = f'("CUDAExecutionProvider", {{"use_tf32": {int(recipe.tf32)}}})'
+    provider = cuda if situation.on_gpu else '"CPUExecutionProvider"'
     lines += {
         "compile": ["model = torch.compile(model)"],
         "onnx": [
             'torch.onnx.export(model, inputs, "model.onnx", dynamo=False)',
-            f'session = onnxruntime.InferenceSession("model.onnx", providers=["{provider}"])',
+            f'session = onnxruntime.InferenceSession("model.onnx", providers=[{provider}])',
             "feeds = {i.name: x.cpu().numpy() for i, x in zip(session.get_inputs(), inputs)}",
             "outputs = session.run(None, feeds)",
         ],

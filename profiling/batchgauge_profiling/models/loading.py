@@ -3,9 +3,8 @@
 import contextlib
 import importlib
 import re
-import zipfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,13 @@ from torch.export import ExportedProgram
 
 from batchgauge.errors import BatchgaugeError, InputError
 from batchgauge.runners import Format
-from batchgauge_profiling.failures import explain_load
-from batchgauge_profiling.models.rewriting import retarget_program, retarget_script
+from batchgauge_profiling.failures import explain_load, is_device_error
+from batchgauge_profiling.models.placement import Placement, Retargeting, SiteFinder
+from batchgauge_profiling.models.program_devices import (
+    load_program,
+    relax_assertions,
+)
+from batchgauge_profiling.models.script_devices import load_script
 from batchgauge_profiling.models.signature import Signature, example_signature, script_signature
 from batchgauge_profiling.models.traced_inputs import traced_inputs
 
@@ -28,6 +32,7 @@ class ModelFile:
     path: Path
     format: Format
     method: str = "forward"
+    placement: Placement = field(default_factory=Placement)
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,20 @@ class LoadedModel:
     file: ModelFile
     module: Any
     program: ExportedProgram | None = None
-    retargeted: tuple[str, ...] = ()
+    retargeting: Retargeting = field(default_factory=Retargeting)
     was_training: bool = False
+    graphs: Sequence[Any] = ()
+    """Of all of a TorchScript file's methods and functions."""
+
+    def allow_autocast(self) -> None:
+        if self.program is not None:
+            relax_assertions(self.program.graph_module, "dtype")
+            relax_assertions(self.module, "dtype")
+
+    def forget_shapes(self) -> None:
+        """TorchScript specialises for its first two shapes, and is generic for any later one."""
+        if self.program is None:
+            self.script_method._debug_flush_compilation_cache()
 
     @property
     def entry(self) -> Callable[..., Any]:
@@ -84,6 +101,39 @@ def load_model(file: ModelFile, device: torch.device) -> LoadedModel:
         raise explain_load(error) from error
 
 
+def find_placement(
+    file: ModelFile, device: torch.device, run: Callable[[LoadedModel], object]
+) -> ModelFile:
+    """For a file that mixes devices as saved: the least change with which `run` does not."""
+
+    def placed(placement: Placement) -> ModelFile:
+        return replace(file, placement=placement)
+
+    def mixes_devices(candidate: ModelFile) -> bool:
+        try:
+            run(load_model(candidate, device))
+        except Exception as error:
+            return is_device_error(error)
+        return False
+
+    sites: frozenset[int] = frozenset()
+    while True:
+        # A tensor that was moved may now meet another that is still on the CPU.
+        model = load_model(placed(Placement(sites, marked=True)), device)
+        with (
+            contextlib.suppress(Exception),
+            torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
+            SiteFinder(device) as finder,
+        ):
+            run(model)
+        del model
+        if finder.sites <= sites:
+            break
+        sites |= finder.sites
+    candidates = placed(Placement(sites)), placed(Placement(everything=True))
+    return next((each for each in candidates if not mixes_devices(each)), file)
+
+
 def _import_operators(error: str) -> bool:
     if found := _OPERATOR_LIBRARIES.search(error):
         with contextlib.suppress(ImportError):
@@ -92,33 +142,25 @@ def _import_operators(error: str) -> bool:
 
 
 def _load_script(file: ModelFile, device: torch.device) -> LoadedModel:
-    module = torch.jit.load(file.path, map_location=device)
+    module, graphs, retargeting = load_script(file.path, file.placement, device)
     methods = [name for name in module._c._method_names() if not name.startswith("__")]
     if file.method not in methods:
         raise _unknown_method(file.method, methods)
-    method = module._c._get_method(file.method)
     was_training = bool(getattr(module, "training", False)) or any(
         getattr(part, "training", False) for part in module.modules()
     )
     if was_training:
         # A trace keeps the flag but never reads it.
-        was_training = 'name="training"' in method.inlined_graph.str()
+        was_training = any('name="training"' in graph.str() for graph in graphs)
         module.eval()
-    return LoadedModel(file, module, None, retarget_script(method, device), was_training)
+    return LoadedModel(file, module, None, retargeting, was_training, graphs)
 
 
 def _load_program(file: ModelFile, device: torch.device) -> LoadedModel:
     if file.method != "forward":
         raise _unknown_method(file.method, ["forward"])
-    # An open file, since torch goes by the extension of a path.
-    with file.path.open("rb") as stream:
-        try:
-            loaded = torch.export.load(stream)
-        except (RuntimeError, zipfile.BadZipFile) as error:
-            # torch tries its older format after any failure, and reports only that attempt.
-            raise error.__context__ or error from None
-    program, retargeted = retarget_program(loaded, device)
-    return LoadedModel(file, program.module(), program, retargeted)
+    program, retargeting = load_program(file.path, file.placement, device)
+    return LoadedModel(file, program.module(), program, retargeting)
 
 
 def _example_inputs(program: ExportedProgram) -> tuple[tuple[Any, ...], dict[str, Any]]:

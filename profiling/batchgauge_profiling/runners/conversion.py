@@ -74,7 +74,8 @@ def _changed(load: Callable[[], LoadedModel], recipe: Recipe, batch: Batch) -> L
             model = load()
             model.module.to(dtype)
             if not follows:
-                recast_script(model.script_method, dtype)
+                for graph in model.graphs:
+                    recast_script(graph, dtype)
     if recipe.channels_last:
         for weight in model.module.parameters():
             if weight.ndim == 4:

@@ -2,6 +2,8 @@
 
 import importlib
 import json
+import os
+import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -15,8 +17,8 @@ from batchgauge.config import Config
 from batchgauge.errors import ModelError
 from batchgauge.report import Notice
 from batchgauge.runners import Runner
-from batchgauge_profiling.devices import Device
-from batchgauge_profiling.failures import MISSING_LIBRARY
+from batchgauge_profiling.devices import Device, side_stream
+from batchgauge_profiling.failures import MISSING_LIBRARY, gist
 from batchgauge_profiling.inputs.batch import Batch
 from batchgauge_profiling.runners.session import Session, Variant
 from batchgauge_profiling.timing import Call
@@ -34,6 +36,7 @@ _SHAPE_ARITHMETIC = {
     *("Add", "Sub", "Mul", "Div", "Shape", "ConstantOfShape", "Range", "Expand", "Split"),
 }
 """ONNX Runtime keeps these on the CPU on purpose when they work on sizes."""
+_NO_LIBRARY = re.compile("Failed to load library|install TensorRT|cannot open shared object")
 
 
 def input_name(index: int, name: str) -> str:
@@ -60,12 +63,10 @@ def _providers(runner: Runner) -> list[str]:
 
 
 class OnnxSession(Session):
-    own_allocator = True
-
     def __init__(self, variant: Variant, device: Device, config: Config) -> None:
         super().__init__(variant, device, config)
         runner = variant.recipe.runner
-        runtime = require_onnx(runner)
+        self._runtime = runtime = require_onnx(runner)
         self._provider = _providers(runner)[0]
         self._placement_unknown = self._provider != CPU
         options = runtime.SessionOptions()
@@ -74,35 +75,69 @@ class OnnxSession(Session):
         options.intra_op_num_threads = torch.get_num_threads()
         options.enable_profiling = self._placement_unknown
         options.profile_file_prefix = str(Path(tempfile.gettempdir()) / "placement")
-        settings = {TENSORRT: {"trt_fp16_enable": variant.recipe.dtype == "float16"}}
-        self._session = runtime.InferenceSession(
-            str(variant.file.path),
-            options,
-            providers=[(name, settings.get(name, {})) for name in _providers(runner)],
-            enable_fallback=0,
-        )
+        recipe, settings = variant.recipe, {}
+        if self._provider != CPU:
+            self.stream = side_stream()
+            common = {"user_compute_stream": str(self.stream.cuda_stream)}
+            settings = {
+                CUDA: {**common, "use_tf32": int(recipe.tf32)},
+                TENSORRT: {**common, "trt_fp16_enable": recipe.dtype == "float16"},
+            }
+        if self._provider == TENSORRT and not recipe.tf32:
+            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # Its provider has no option for this.
+        try:
+            self._session = runtime.InferenceSession(
+                str(variant.file.path),
+                options,
+                providers=[(name, settings.get(name, {})) for name in _providers(runner)],
+                enable_fallback=0,
+            )
+        except Exception as error:
+            if _NO_LIBRARY.search(str(error)):
+                raise self._not_started(f": {gist(error)}") from error
+            raise
         self._session.disable_fallback()
         if self._provider not in self._session.get_providers():
-            raise ModelError(
-                MISSING_LIBRARY,
-                f"ONNX Runtime could not start its {self._provider}.",
-                "The job's log names the CUDA, cuDNN or TensorRT library that it needs.",
-            )
+            raise self._not_started(".")
         self._binding: Any = None
 
+    def _not_started(self, cause: str) -> ModelError:
+        return ModelError(
+            MISSING_LIBRARY,
+            f"ONNX Runtime could not start its {self._provider}{cause}",
+            "The job's log names the CUDA, cuDNN or TensorRT library that it needs.",
+        )
+
     def bind(self, batch: Batch) -> Call:
-        feeds = self._feeds(batch)
         if self._provider == CPU or self.copies_are_timed:
-            return partial(self._session.run, None, {k: t.numpy() for k, t in feeds.items()})
-        self._binding = binding = self._session.io_binding()
-        for name, tensor in feeds.items():
+            feeds = {name: tensor.numpy() for name, tensor in self._feeds(batch).items()}
+            return partial(self._session.run, None, feeds)
+        self._binding = self._bind_on_gpu(batch)
+        return partial(self._session.run_with_iobinding, self._binding)
+
+    def bind_queued(self, batch: Batch) -> Call:
+        options = self._runtime.RunOptions()
+        options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        binding = self._bind_on_gpu(batch)
+        # The binding holds only the tensors' addresses, so the call keeps them alive.
+        return lambda: (self._session.run_with_iobinding(binding, options), batch)
+
+    def reset(self) -> None:
+        self._binding = None
+
+    def peak_memory(self, call: Call) -> int | None:
+        return self.device.peak_memory(call, own_allocator=True)
+
+    def _bind_on_gpu(self, batch: Batch) -> Any:
+        binding = self._session.io_binding()
+        for name, tensor in self._feeds(batch).items():
             element = torch.empty(0, dtype=tensor.dtype).numpy().dtype
             binding.bind_input(name, "cuda", 0, element, tuple(tensor.shape), tensor.data_ptr())
         for output in self._session.get_outputs():
             binding.bind_output(output.name, "cuda", 0)
         if self.device.synchronize:  # It reads the inputs on a stream of its own.
             self.device.synchronize()
-        return partial(self._session.run_with_iobinding, binding)
+        return binding
 
     def outputs(self, call: Call) -> object:
         outputs = call()
@@ -122,7 +157,16 @@ class OnnxSession(Session):
             return []
         self._placement_unknown = False
         events = json.loads(Path(self._session.end_profiling()).read_text())
-        return judge_placement(events, self._provider, self.variant.recipe.runner.name)
+        recipe = self.variant.recipe
+        notices = judge_placement(events, self._provider, recipe.runner.name)
+        convolves = any("Conv" in event.get("args", {}).get("op_name", "") for event in events)
+        if convolves and self.device.abilities().tf32 and not recipe.tf32:
+            message = (
+                f"{recipe.runner.name} has one TF32 switch, which is off, as it is for torch's "
+                "matrix products. So its convolutions don't use TF32, while torch's do."
+            )
+            notices.append(Notice(code="tf32_off", message=message))
+        return notices
 
 
 def judge_placement(events: Iterable[Mapping[str, Any]], wanted: str, runner: str) -> list[Notice]:

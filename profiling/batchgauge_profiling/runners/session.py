@@ -51,8 +51,8 @@ class Variant:
 class Session(ABC):
     """A variant, loaded."""
 
-    own_allocator = False
-    """Whether its memory on a GPU is out of torch's count."""
+    stream: torch.cuda.Stream | None = None
+    """Where its GPU work is queued, if not on torch's current stream."""
 
     def __init__(self, variant: Variant, device: Device, config: Config) -> None:
         self.variant, self.device, self.config = variant, device, config
@@ -61,6 +61,17 @@ class Session(ABC):
     @abstractmethod
     def bind(self, batch: Batch) -> Call:
         """The call to time. The batch is on the device, unless `copies_are_timed`."""
+
+    @abstractmethod
+    def bind_queued(self, batch: Batch) -> Call:
+        """A call that queues the GPU's work and does not wait. The batch is on the device."""
+
+    def reset(self) -> None:
+        """Drop what was built or tuned for the last shape."""
+        return
+
+    def peak_memory(self, call: Call) -> int | None:
+        return self.device.peak_memory(call, own_allocator=False)
 
     def outputs(self, call: Call) -> object:
         return call()
