@@ -60,17 +60,20 @@ def test_a_kernel_belongs_to_the_operator_that_launched_it_whenever_it_runs():
     assert (times.total_ms, times.on_device) == (pytest.approx(3.5), True)
 
 
-def test_a_launch_whose_clock_has_drifted_is_placed_by_its_caller():
+@pytest.mark.parametrize(
+    "named", [span("cpu_op", "aten::detach", 1105, 40), WHOLE], ids=["unrelated", "the whole pass"]
+)
+def test_a_launch_is_placed_by_its_own_time_whichever_caller_it_names(named):
     caller = {"External id": 77}
     events = [
         WHOLE,
+        named | {"args": caller},
         op(0, 1100, 50),
-        span("cpu_op", "aten::addmm", 1105, 40, **caller),
         op(1, 1151, 50),
         span("cuda_runtime", "cudaLaunchKernel", 1160, 3, correlation=1, **caller),
         span("kernel", "gemm", 2000, 500, correlation=1, **caller),
     ]
-    assert read_pass(events).op_ms == {0: 0.5}
+    assert read_pass(events).op_ms == {1: 0.5}
 
 
 def test_overlapping_streams_count_once_in_the_gpus_busy_time():

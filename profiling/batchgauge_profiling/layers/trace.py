@@ -92,12 +92,13 @@ def _device_times(events: Sequence[Event], whole: Event, ops: Sequence[Event]) -
 
 
 def _launch_times(events: Sequence[Event]) -> Iterator[tuple[object, float]]:
-    """CUDA's clock drifts from torch's, so a launch is dated by its caller where that is known."""
-    callers = {_external_id(event): event for event in _spans(events, _HOST_RANGES)}
+    """A launch is dated by its own time, and not by the caller that its "External id" names.
+
+    Some profilers put CUDA's own number there, which an unrelated operator may also bear. So only
+    a caller that encloses the launch can be trusted, and that one tells nothing new.
+    """
     for launch in _spans(events, _LAUNCHES):
-        caller = callers.get(_external_id(launch)) if _external_id(launch) else None
-        dated_by = caller or launch
-        yield _correlation(launch), dated_by["ts"] + dated_by["dur"] / 2
+        yield _correlation(launch), launch["ts"] + launch["dur"] / 2
 
 
 def _busy_time(work: Iterable[Event]) -> float:
@@ -123,10 +124,6 @@ def _end(event: Event) -> float:
 
 def _index(event: Event) -> int:
     return int(event["name"].removeprefix(RANGE_PREFIX))
-
-
-def _external_id(event: Event) -> object:
-    return event.get("args", {}).get("External id")
 
 
 def _correlation(event: Event) -> object:
