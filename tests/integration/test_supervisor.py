@@ -250,6 +250,29 @@ def test_an_older_kernel_claims_only_what_it_enforces(tmp_path, targets, abi, pr
         assert run(older, then="connect", target=targets["folder"] / "s").error.code == "refused"
 
 
+@needs_sandbox
+@pytest.mark.parametrize("abi", [1, 2])
+def test_a_child_moves_files_within_its_folder_and_no_further(tmp_path, targets, abi):
+    secret, library = targets["folder"] / "secret", tmp_path / "library"
+    library.write_text("readable")
+    options = replace(STANDIN, max_landlock_abi=abi, readable=[library])
+    with Supervisor(CPU, tmp_path / "work", options) as older:
+        moved = run(older, then="move_between_folders")
+        assert moved.error is None
+        found, left_behind = json.loads(moved.log.splitlines()[-1])
+        assert left_behind == []
+        assert found == {
+            "scratch/file": "tmp/new/file",
+            "scratch/link": "tmp/new/file",
+            "scratch/tree/leaf": "tmp/new/tree/leaf",
+        }
+        for path in (secret, library):
+            before = path.read_bytes()
+            for act in ("move_in", "move_out"):
+                assert run(older, then=act, target=path).error.code == "refused"
+            assert path.read_bytes() == before
+
+
 def test_a_required_sandbox_names_what_is_missing(tmp_path):
     options = replace(STANDIN, sandbox="required", max_landlock_abi=5)
     with pytest.raises(WorkerError, match=r"landlock:signals needs Linux 6\.12"):

@@ -144,6 +144,20 @@ def _scribble(text: str) -> None:
                 continue
 
 
+def _move_between_folders(_: str) -> None:
+    """As caches do, which write in a private folder and then rename."""
+    Path("tmp/new/tree").mkdir(parents=True)
+    for name in ("tmp/new/file", "tmp/new/tree/leaf", "scratch/file"):
+        Path(name).write_text(name)
+    Path("tmp/new/link").symlink_to("file")
+    Path("tmp/new/file").replace("scratch/file")
+    Path("tmp/new/tree").rename("scratch/tree")
+    os.rename(b"link", b"scratch/link", src_dir_fd=os.open("tmp/new", os.O_RDONLY))
+    assert Path("scratch/link").is_symlink()
+    found = {str(p): p.read_text() for p in sorted(Path("scratch").rglob("*")) if p.is_file()}
+    print(json.dumps([found, list(map(str, Path("tmp/new").iterdir()))]))
+
+
 ACTS: dict[str, Callable[[str], object]] = {
     "spin": lambda _: _forever(lambda turn: time.sleep(0.01)),
     "wait_for": _wait_for,
@@ -163,6 +177,9 @@ ACTS: dict[str, Callable[[str], object]] = {
     "write": lambda path: Path(path).write_text("written"),
     "truncate": lambda path: os.truncate(path, 0),
     "remove": lambda path: Path(path).unlink(),
+    "move_between_folders": _move_between_folders,
+    "move_in": lambda path: Path(path).replace("scratch/taken"),
+    "move_out": lambda path: Path("request.json").replace(path),
     "chmod": lambda path: Path(path).chmod(0),
     "connect": _connect,
     "send_datagram": _send_datagram,

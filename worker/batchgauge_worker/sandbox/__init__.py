@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from batchgauge_worker.sandbox import kernel, landlock, seccomp
+from batchgauge_worker.sandbox import kernel, landlock, renames, seccomp
 from batchgauge_worker.sandbox.landlock import Rule
 
 Mode = Literal["auto", "required", "off"]
@@ -36,6 +36,8 @@ def confine(
     if abi:
         own = [(folder, landlock.OWN), *((path, landlock.READ) for path in inputs)]
         landlock.restrict([*shared, *own], abi)
+        if abi < landlock.REFER_ABI:
+            renames.copy_when_refused(folder)
     filtered = seccomp.restrict()
     in_force = {
         "landlock:reads": abi >= 1,

@@ -15,6 +15,7 @@ _ASK_VERSION = 1
 _PATH_BENEATH = 1
 _SCOPE_SIGNAL = 2
 
+REFER_ABI = 2
 TRUNCATE_ABI = 3
 SIGNALS_ABI = 6
 
@@ -56,7 +57,7 @@ def kernel_abi() -> int:
 def restrict(rules: Iterable[Rule], abi: int) -> None:
     """Denies this thread, and all that it starts, whatever no rule allows."""
     handled = ~Access(0)
-    if abi < 2:
+    if abi < REFER_ABI:
         handled &= ~Access.REFER
     if abi < TRUNCATE_ABI:
         handled &= ~Access.TRUNCATE
