@@ -1,0 +1,61 @@
+"""Today's service, started on the data folder of a release, and used by that release's client."""
+
+import pytest
+
+from batchgauge import Client
+from tests.support.release_sample import RELEASES, install, known_part, read
+from tests.support.released_client import (
+    WITHOUT_COMPILER,
+    released_source,
+    run_client_script,
+    save_models,
+)
+from tests.support.service import embedded_service
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def upgraded(request, tmp_path_factory):
+    """The service, and what the release had answered from the same data."""
+    folder = tmp_path_factory.mktemp("upgraded")
+    url = f"sqlite:///{folder}/data/batchgauge.db"
+    if request.param == "postgres":
+        url = request.getfixturevalue("postgres").create_database()
+    earlier = install(RELEASES / "0.1.0.jobs.tar.gz", folder, url)
+    with embedded_service(folder, BATCHGAUGE_DATABASE_URL=url, **WITHOUT_COMPILER) as service:
+        yield service, earlier
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    return save_models(tmp_path_factory.mktemp("models"))
+
+
+def test_stored_jobs_give_the_same_answers(upgraded):
+    service, earlier = upgraded
+    for path, answer in earlier["answers"].items():
+        assert known_part(read(service.http, path), answer) == answer, path
+
+
+def test_stored_jobs_render_as_pages_and_reports(upgraded):
+    service, earlier = upgraded
+    for job_id in earlier["jobs"].values():
+        assert service.http.get(f"/ui/jobs/{job_id}").status_code == 200
+        for format in ("markdown", "junit", "bencher"):
+            query = {"format": format, "partial": True}
+            assert service.http.get(f"/jobs/{job_id}/report", params=query).status_code == 200
+
+
+def test_a_job_that_the_release_queued_runs(upgraded):
+    service, earlier = upgraded
+    with Client(service.url) as client:
+        assert client.job(earlier["jobs"]["queued"]).wait(300).status == "succeeded"
+
+
+def test_the_client_script_runs_with_the_released_client(upgraded, models, tmp_path):
+    service, earlier = upgraded
+    ids = run_client_script(service.url, models, source=released_source(tmp_path))
+    assert not set(ids.values()) & set(earlier["jobs"].values())
+
+
+def test_the_client_script_runs_with_todays_client(upgraded, models):
+    assert run_client_script(upgraded[0].url, models).keys() == {"fixed", "gated", "failed"}
