@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from batchgauge.audit import Audit
-from batchgauge.config import Config
+from batchgauge.config.schema import Config
 from batchgauge.job import JobError
 from batchgauge.limits import DEFAULT_LIMITS, Limits
 from batchgauge.record import Record

@@ -21,8 +21,8 @@ import torch
 from torch import nn
 
 from batchgauge_profiling.analysis import Analysis, Subject, analyse, preload
-from tests.support.saved import FORMATS, saved_as
-from tests.support.service import embedded_service
+from harness.saved import FORMATS, saved_as
+from harness.service import embedded_service
 
 _MINILM_LAYERS, _MINILM_WIDTH, _TOKENS = 6, 384, 128
 

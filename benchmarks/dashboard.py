@@ -15,11 +15,12 @@ from pathlib import Path
 import sqlalchemy as sa
 from playwright.sync_api import Browser, Page
 
-from batchgauge_store import history, tables
+from batchgauge_store.db import tables
+from batchgauge_store.results import history
 from batchgauge_store.store import Store
-from tests.support.browser import chromium, wait_for_charts, watched_page
-from tests.support.reports import a_point, an_audit, some_facts
-from tests.support.showcase import api_and_store, ended_job
+from harness.browser import chromium, wait_for_charts, watched_page
+from harness.reports import a_point, an_audit, some_facts
+from harness.showcase import api_and_store, ended_job
 
 _TARGET_S = 2
 _RUNNERS = ("TorchScriptCPU", "OnnxCPU", "TorchExportedProgramCPU", "TorchCompileCPU")

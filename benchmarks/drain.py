@@ -14,13 +14,15 @@ from pathlib import Path
 import psutil
 import sqlalchemy as sa
 
-from batchgauge.config import Config
-from batchgauge_store import artifacts, jobs, tables, workers
+from batchgauge.config.schema import Config
+from batchgauge_store.blobs import artifacts
+from batchgauge_store.db import tables
+from batchgauge_store.queue import jobs, workers
 from batchgauge_store.store import Store
 from batchgauge_worker.devices import device_lock, find_device
-from tests.support.deployment import PACKAGE, Deployment
-from tests.support.servers import Postgres, Redis
-from tests.support.waiting import until
+from harness.deployment import PACKAGE, Deployment
+from harness.servers import Postgres, Redis
+from harness.waiting import until
 
 _OWNERS = 10
 

@@ -19,8 +19,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from tests.support.networks import trace
-from tests.support.profiler import Profiler, open_profiler
+from harness.networks import trace
+from harness.profiler import Profiler, open_profiler
 
 THRESHOLD_PERCENT = 2
 LAYERS = {"same": 20, "+5%": 21}

@@ -16,13 +16,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from batchgauge.config.runners import RUNNERS
 from batchgauge.errors import BatchgaugeError
 from batchgauge.limits import MIB
-from batchgauge.runners import RUNNERS
 from benchmarks.overhead import against_plain_timer
 from benchmarks.reference_child import MODULE
-from tests.support.networks import TextEncoder, script, text_example, trace
-from tests.support.profiler import Outcome, Profiler, open_profiler
+from harness.networks import TextEncoder, script, text_example, trace
+from harness.profiler import Outcome, Profiler, open_profiler
 
 QUICK = {"repeat": 5, "warmup": 3}
 

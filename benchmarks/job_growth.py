@@ -15,8 +15,8 @@ import torch
 from torch import nn
 
 from batchgauge.limits import MIB
-from tests.support.networks import mlp, trace
-from tests.support.profiler import Profiler, open_profiler
+from harness.networks import mlp, trace
+from harness.profiler import Profiler, open_profiler
 
 Job = tuple[Path, dict[str, Any], list[Path]]
 

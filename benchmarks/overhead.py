@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from benchmarks.reference_child import MODULE, PLAIN
-from tests.support.networks import trace
-from tests.support.profiler import Profiler, open_profiler
+from harness.networks import trace
+from harness.profiler import Profiler, open_profiler
 
 
 def against_plain_timer(

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tests.support.networks import trace
-from tests.support.profiler import open_profiler
+from harness.networks import trace
+from harness.profiler import open_profiler
 
 RUNNERS = ["TorchScriptCPU", "OnnxCPU", "TorchExportedProgramCPU", "TorchCompileCPU"]
 MINILM_LENGTHS = {

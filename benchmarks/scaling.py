@@ -14,13 +14,14 @@ from statistics import median
 
 import sqlalchemy as sa
 
-from batchgauge_store import attempts, tables
-from batchgauge_store.database import take_your_time
+from batchgauge_store.db import tables
+from batchgauge_store.db.database import take_your_time
+from batchgauge_store.queue import attempts
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
-from tests.support.jobs import a_worker, measured_point, queue_job, run_next
-from tests.support.servers import Postgres
-from tests.support.service import Service
+from harness.jobs import a_worker, measured_point, queue_job, run_next
+from harness.servers import Postgres
+from harness.service import Service
 
 _BELONGINGS = (tables.events, tables.points, tables.documents, tables.history, tables.job_files)
 

@@ -16,9 +16,9 @@ from statistics import median
 from batchgauge_store import tokens
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
-from tests.support.jobs import queue_job, run_next
-from tests.support.servers import Postgres
-from tests.support.service import Service
+from harness.jobs import queue_job, run_next
+from harness.servers import Postgres
+from harness.service import Service
 
 
 class Load:

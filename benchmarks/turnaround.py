@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 
-from tests.support.service import Service, embedded_service
+from harness.service import Service, embedded_service
 
 _CONFIG = json.dumps({"batch_sizes": [1, 2, 4, 8]})
 _TARGET = 0.6

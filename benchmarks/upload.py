@@ -15,8 +15,8 @@ from pathlib import Path
 import psutil
 
 from batchgauge.limits import MIB
-from tests.support.api import script_archive
-from tests.support.service import Service
+from harness.api import script_archive
+from harness.service import Service
 
 
 def write_model(path: Path, mib: int) -> None:

@@ -7,9 +7,9 @@ import pytest
 from batchgauge_migrations import upgrade
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
-from tests.support.api import Api, serving
-from tests.support.profiler import Profiler, open_profiler
-from tests.support.servers import Postgres, Redis
+from harness.api import Api, serving
+from harness.profiler import Profiler, open_profiler
+from harness.servers import Postgres, Redis
 
 # These need another torch. scripts/test-cuda names them, which overrides this.
 collect_ignore = ["cuda"]

@@ -8,13 +8,13 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from batchgauge_api import dashboard, openapi, problems
-from batchgauge_api.access import AUTHENTICATED
-from batchgauge_api.guard import Guard
 from batchgauge_api.routes import artifacts, events, history, jobs, outcomes, service
+from batchgauge_api.security.access import AUTHENTICATED
+from batchgauge_api.security.origin_check import Guard
 from batchgauge_api.watcher import Watcher
+from batchgauge_store.queue.maintenance import sweeping
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
-from batchgauge_store.sweep import sweeping
 
 
 def create_app(settings: Settings) -> FastAPI:

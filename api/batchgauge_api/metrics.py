@@ -14,12 +14,13 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from batchgauge.job import ENDED
-from batchgauge_store import jobs, totals, workers
+from batchgauge_store.queue import jobs, workers
+from batchgauge_store.results import counters
 from batchgauge_store.store import Store
 
 _KINDS = ("cpu", "cuda")
 # Counter in the store: metric, label, label values that are shown from the start, help.
-_COUNTERS: dict[totals.Counter, tuple[str, str, tuple[str, ...], str]] = {
+_COUNTERS: dict[counters.Counter, tuple[str, str, tuple[str, ...], str]] = {
     "ended": ("jobs_ended", "status", ENDED, "Jobs that have ended."),
     "verdicts": ("verdicts", "verdict", ("pass", "fail", "inconclusive"), "Gates decided."),
     "retries": ("retries", "code", (), "Attempts that were stopped and queued again."),
@@ -60,7 +61,7 @@ class ServiceMetrics(Collector):
         yield from (alive, busy)
 
     def _totals(self) -> Iterator[Metric]:
-        counted = totals.read(self._store)
+        counted = counters.read(self._store)
         for counter, (name, label, usual, text) in _COUNTERS.items():
             family = CounterMetricFamily(f"batchgauge_{name}", text, labels=["device_kind", label])
             # rate() misses the first rise of a series that was not there at 0.
@@ -72,7 +73,7 @@ class ServiceMetrics(Collector):
         waits = HistogramMetricFamily(
             "batchgauge_queue_wait_seconds", "From submission to start.", labels=["device_kind"]
         )
-        bounds = totals.WAIT_BUCKETS_S
+        bounds = counters.WAIT_BUCKETS_S
         for kind in _KINDS:
             counts = accumulate(counted.get(("waits", kind, str(bound)), 0) for bound in bounds)
             buckets = list(zip(map(floatToGoString, bounds), counts, strict=True))

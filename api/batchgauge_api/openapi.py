@@ -8,8 +8,8 @@ from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
 from batchgauge_api import problems
-from batchgauge_api.forms import JobRequest
-from batchgauge_store.jobs import Progress
+from batchgauge_api.submit.forms import JobRequest
+from batchgauge_store.queue.jobs import Progress
 
 Responses = dict[int | str, dict[str, Any]]
 

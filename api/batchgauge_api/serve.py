@@ -7,7 +7,7 @@ import uvicorn
 
 from batchgauge.errors import BatchgaugeError
 from batchgauge_api.app import create_app
-from batchgauge_api.guard import is_loopback
+from batchgauge_api.security.origin_check import is_loopback
 from batchgauge_store import tokens
 from batchgauge_store.settings import Settings
 

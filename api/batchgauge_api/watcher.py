@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from starlette.concurrency import run_in_threadpool
 
-from batchgauge_store import jobs
 from batchgauge_store.errors import Unavailable
+from batchgauge_store.queue import jobs
 from batchgauge_store.store import Store
 
 POLL_S = 0.05

@@ -1,8 +1,8 @@
 """Tell what an upload is, without loading it."""
 
 from batchgauge.packages.contents import Package, PackedModel, StoredSample
+from batchgauge.packages.detect import inspect_package
 from batchgauge.packages.extraction import extract_model, read_member
-from batchgauge.packages.inspection import inspect_package
 
 __all__ = [
     "Package",

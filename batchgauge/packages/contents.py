@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from batchgauge.config import InputSpec
+from batchgauge.config.runners import Format
+from batchgauge.config.schema import InputSpec
 from batchgauge.report import Notice
-from batchgauge.runners import Format
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from batchgauge.errors import BatchgaugeError
-from batchgauge_cli import queries, server
+from batchgauge_cli.commands import queries, service
+from batchgauge_cli.commands.submit import submit
 from batchgauge_cli.exit_codes import ExitCode
-from batchgauge_cli.submit import submit
 
 # Help and errors without Rich, whose import alone would double the start.
 app = typer.Typer(
@@ -44,7 +44,7 @@ def batchgauge(
 
 for command in (submit, *queries.COMMANDS):
     app.command()(command)
-server.register(app)
+service.register(app)
 
 
 def main() -> None:
@@ -55,7 +55,7 @@ def main() -> None:
     try:
         app()
     except (BatchgaugeError, OSError) as error:
-        from batchgauge_cli.terminal import print_error
+        from batchgauge_cli.output.terminal import print_error
 
         print_error(error)
         sys.exit(ExitCode.of_error(error))

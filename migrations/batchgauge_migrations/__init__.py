@@ -13,7 +13,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from batchgauge.errors import BatchgaugeError
-from batchgauge_store.database import Database, lock, not_migrated, take_your_time
+from batchgauge_store.db.database import Database, lock, not_migrated, take_your_time
 
 
 def upgrade(database_url: str, revision: str = "head") -> None:

@@ -8,7 +8,7 @@ from alembic import command
 from alembic.script import ScriptDirectory
 
 from batchgauge_migrations import alembic_config, upgrade
-from batchgauge_store.database import Database
+from batchgauge_store.db.database import Database
 
 if __name__ == "__main__":
     head = ScriptDirectory.from_config(alembic_config()).get_current_head()

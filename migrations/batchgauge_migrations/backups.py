@@ -16,9 +16,9 @@ import sqlalchemy as sa
 
 from batchgauge.errors import InputError
 from batchgauge_migrations import require_current, upgrade
-from batchgauge_store import tables
-from batchgauge_store.database import take_your_time
-from batchgauge_store.folder import ArtifactFolder
+from batchgauge_store.blobs.local import ArtifactFolder
+from batchgauge_store.db import tables
+from batchgauge_store.db.database import take_your_time
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
 

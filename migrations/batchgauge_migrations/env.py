@@ -5,7 +5,7 @@ from typing import Literal
 from alembic import context
 from sqlalchemy import TypeDecorator
 
-from batchgauge_store.tables import metadata
+from batchgauge_store.db.tables import metadata
 
 
 def _plain_type(kind: str, item: object, _context: object) -> str | Literal[False]:

@@ -7,10 +7,10 @@ import warnings
 
 import torch
 
+from batchgauge.config.runners import DeviceKind
 from batchgauge.errors import BatchgaugeError
 from batchgauge.job import JobError
 from batchgauge.protocol import Emit, EndEvent, Request
-from batchgauge.runners import DeviceKind
 from batchgauge_profiling import analysis
 from batchgauge_profiling.devices import open_device
 from batchgauge_profiling.inspection import library_versions

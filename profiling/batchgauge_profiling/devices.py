@@ -14,9 +14,9 @@ from statistics import median
 
 import torch
 
+from batchgauge.config.runners import DeviceKind, Precision
 from batchgauge.errors import ModelError
-from batchgauge.nvml import Gpu
-from batchgauge.runners import DeviceKind, Precision
+from batchgauge.host.nvml import Gpu
 
 _MEMORY_POLL_S = 0.0005
 _CYCLES_PER_MS = 3_000_000

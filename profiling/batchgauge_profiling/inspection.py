@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from batchgauge.errors import BatchgaugeError, ModelError
-from batchgauge.nvml import driver_version
+from batchgauge.host.nvml import driver_version
 from batchgauge.report import Environment, ModelFacts, Notice
 from batchgauge_profiling.audit.wording import some_of
 from batchgauge_profiling.behaviour import state_of

@@ -16,12 +16,12 @@ from typing import Any
 
 import torch
 
-from batchgauge.config_text import parse_config
+from batchgauge.config.load import parse_config
+from batchgauge.config.resolve import resolve_config
 from batchgauge.errors import InputError, ModelError
 from batchgauge.packages import inspect_package
 from batchgauge.protocol import EVENTS, EndEvent, Event, FactsEvent, PointEvent, Request, Upload
 from batchgauge.report import Facts
-from batchgauge.resolve import resolve_config
 from batchgauge.results import ProfilingResults, build_results
 from batchgauge_profiling.inputs.plan import leaves_of
 

@@ -1,12 +1,12 @@
 """One job, top to bottom: load, profile, audit, compare, try fixes, judge."""
 
 from batchgauge.audit import Audit
+from batchgauge.config.resolve import Run, plan_runs
 from batchgauge.errors import BatchgaugeError, ModelError
-from batchgauge.gate import judge
 from batchgauge.packages import inspect_package
 from batchgauge.protocol import AuditEvent, Request, Upload
 from batchgauge.report import File, Notice, Point, RunnerOutcome
-from batchgauge.resolve import Run, plan_runs
+from batchgauge.stats.gate import judge
 from batchgauge_profiling.comparing.baseline import compare_with_baseline
 from batchgauge_profiling.comparing.fixes import try_fixes
 from batchgauge_profiling.examining import Examiner

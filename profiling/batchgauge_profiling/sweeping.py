@@ -6,10 +6,10 @@ from statistics import fmean
 
 from batchgauge.comparison import PointKey
 from batchgauge.errors import BatchgaugeError
-from batchgauge.gate import device_remark
+from batchgauge.stats.gate import device_remark
 from batchgauge.report import Notice, Point, PointStatus, RunnerOutcome
-from batchgauge.statistics import latency_figures
-from batchgauge.sweep import OPEN_SWEEP_LIMIT, Saturation, planned_sizes
+from batchgauge.stats.paired import latency_figures
+from batchgauge.stats.stopping import OPEN_SWEEP_LIMIT, Saturation, planned_sizes
 from batchgauge_profiling.bench import UNSUPPORTED, Bench, Measurement
 from batchgauge_profiling.devices import host_memory_bytes
 from batchgauge_profiling.failures import (

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from batchgauge.config import Config
+from batchgauge.config.schema import Config
 from batchgauge.limits import Limits
 from batchgauge.packages import extract_model
 from batchgauge.packages.contents import Package, PackedModel

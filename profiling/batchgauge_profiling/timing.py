@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from batchgauge.config import Config
-from batchgauge.gate import P99_CALLS
-from batchgauge.sweep import is_stable
+from batchgauge.config.schema import Config
+from batchgauge.stats.gate import P99_CALLS
+from batchgauge.stats.stopping import is_stable
 from batchgauge_profiling.devices import Device, Reading
 
 Call = Callable[[], object]

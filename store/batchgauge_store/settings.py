@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from batchgauge.config.runners import DeviceKind
 from batchgauge.limits import DEFAULT_LIMITS, MIB, Limits
-from batchgauge.runners import DeviceKind
 
 CommaList = Annotated[list[str], NoDecode]
 MIN_ADMIN_TOKEN_LENGTH = 8

@@ -2,10 +2,10 @@
 
 from typing import Self
 
-from batchgauge_store.database import Database
-from batchgauge_store.folder import ArtifactFolder
+from batchgauge_store.blobs.local import ArtifactFolder
+from batchgauge_store.db.database import Database
+from batchgauge_store.queue.wakeups import Waker
 from batchgauge_store.settings import Settings
-from batchgauge_store.wakeups import Waker
 
 
 class Store:

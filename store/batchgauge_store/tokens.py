@@ -12,10 +12,10 @@ import sqlalchemy as sa
 
 from batchgauge.errors import InputError
 from batchgauge.record import Record
-from batchgauge_store.database import now
+from batchgauge_store.db.database import now
+from batchgauge_store.db.tables import sessions, tokens
 from batchgauge_store.errors import NotFound
 from batchgauge_store.store import Store
-from batchgauge_store.tables import sessions, tokens
 
 Scope = Literal["read", "submit", "worker", "admin"]
 

@@ -6,8 +6,8 @@ import pytest
 
 from batchgauge.errors import InputError
 from batchgauge.packages import inspect_package
+from harness.networks import QUICK
 from tests.support.cases import NAMES, build_case
-from tests.support.networks import QUICK
 
 ALL_MEASURED = [(1, "ok"), (2, "ok"), (4, "ok")]
 ONLY_ONE_ROW = [(1, "ok"), (2, "unsupported"), (4, "unsupported")]

@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 import pytest
 
 import batchgauge
-from tests.support.service import COMMAND, STANDIN, Service, embedded_service
-from tests.support.waiting import until
+from harness.service import COMMAND, STANDIN, Service, embedded_service
+from harness.waiting import until
 
 NAVIGATOR = Path(__file__).parents[1] / "data/navigator"
 MODEL = NAVIGATOR / "mlp.nav"

@@ -11,9 +11,9 @@ import time
 import pytest
 import yaml
 
-from tests.support.deployment import PACKAGE
-from tests.support.service import ROOT, Service
-from tests.support.waiting import until
+from harness.deployment import PACKAGE
+from harness.service import ROOT, Service
+from harness.waiting import until
 
 COMPOSE_FILE = ROOT / "docker-compose.yml"
 SERVICES = yaml.safe_load(COMPOSE_FILE.read_text())["services"]

@@ -7,8 +7,8 @@ import torch
 
 from batchgauge import Client
 from batchgauge_worker.sandbox import PROTECTIONS, landlock
+from harness.service import embedded_service
 from tests.support.cases import build_case
-from tests.support.service import embedded_service
 
 pytestmark = pytest.mark.skipif(
     landlock.kernel_abi() < landlock.SIGNALS_ABI, reason="The full sandbox needs Linux 6.12."

@@ -13,11 +13,11 @@ from batchgauge.report import Facts
 from batchgauge_store import tokens
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
-from tests.support import browser as browsing
-from tests.support.jobs import queue_job
-from tests.support.reports import a_fix, a_gate, a_point, a_sweep, an_audit, some_facts
-from tests.support.service import STANDIN, embedded_service
-from tests.support.showcase import api_and_store, claimed, ended_job
+from harness import browser as browsing
+from harness.jobs import queue_job
+from harness.reports import a_fix, a_gate, a_point, a_sweep, an_audit, some_facts
+from harness.service import STANDIN, embedded_service
+from harness.showcase import api_and_store, claimed, ended_job
 
 HOSTILE = "<img src=x onerror=alert(1)><a href='/x'>\"&amp;</script>%{x}{{7*7}}" + "w" * 60
 PHONE = {"viewport": {"width": 360, "height": 740}}

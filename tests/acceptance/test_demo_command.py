@@ -6,8 +6,8 @@ import subprocess
 import httpx
 import psutil
 
-from tests.support.service import COMMAND
-from tests.support.waiting import is_gone
+from harness.service import COMMAND
+from harness.waiting import is_gone
 
 
 def test_the_demo_catches_a_regression_and_keeps_the_dashboard_serving(tmp_path):

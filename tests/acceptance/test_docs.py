@@ -17,9 +17,9 @@ import pytest
 import yaml
 
 import batchgauge
-from batchgauge.config_text import parse_config
+from batchgauge.config.load import parse_config
+from harness.service import ROOT, embedded_service
 from tests.support.cases import good_file
-from tests.support.service import ROOT, embedded_service
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(

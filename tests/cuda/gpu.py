@@ -13,7 +13,7 @@ from unittest import mock
 
 from batchgauge_worker.devices import find_device
 from tests.cuda.standin.card import CHILD_MODULE, CHILD_VARIABLES
-from tests.support.profiler import Outcome, open_profiler
+from harness.profiler import Outcome, open_profiler
 
 
 @dataclass

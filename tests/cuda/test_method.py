@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support.networks import QUICK, export, mlp, trace
+from harness.networks import QUICK, export, mlp, trace
 
 ROW = torch.ones(1, 8)
 ONE_POINT = QUICK | {"batch_sizes": [1]}
@@ -143,8 +143,8 @@ def test_tensorrt_is_skipped_where_its_library_is_absent(gpu, small):
 
 
 def provider_options(path, tf32):
-    from batchgauge.config import Config
-    from batchgauge.runners import RUNNERS
+    from batchgauge.config.schema import Config
+    from batchgauge.config.runners import RUNNERS
     from batchgauge_profiling.devices import open_device
     from batchgauge_profiling.models.loading import ModelFile
     from batchgauge_profiling.runners import open_session

@@ -5,7 +5,7 @@ import torch
 
 from batchgauge_worker.sandbox import landlock
 from tests.cuda.gpu import Gpu
-from tests.support import networks
+from harness import networks
 
 
 @pytest.mark.skipif(not landlock.kernel_abi(), reason="This kernel has no Landlock.")

@@ -5,9 +5,9 @@ import os
 import pytest
 import torch
 
-from batchgauge.nvml import Gpu
+from batchgauge.host.nvml import Gpu
 from tests.cuda.standin.card import UUID
-from tests.support import networks
+from harness import networks
 
 
 def convolve_and_select():

@@ -19,8 +19,8 @@ from batchgauge_profiling.audit.rules import RULES
 from batchgauge_profiling.graph import reading
 from batchgauge_profiling.layers import LayerTimer
 from batchgauge_profiling.weights import describe_weights
+from harness.saved import FORMATS, analysed, counts, saved_as
 from tests.support.cases import build_case
-from tests.support.saved import FORMATS, analysed, counts, saved_as
 
 
 class Troubled(nn.Module):

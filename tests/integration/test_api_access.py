@@ -7,11 +7,13 @@ from pydantic import SecretStr
 
 from batchgauge.errors import BatchgaugeError
 from batchgauge.report import File
-from batchgauge_api.access import SESSION_COOKIE
+from batchgauge_api.security.access import SESSION_COOKIE
 from batchgauge_api.serve import run
-from batchgauge_store import artifacts, attempts, tokens
-from tests.support.api import problem, script_archive, serving, sha256
-from tests.support.jobs import a_worker
+from batchgauge_store import tokens
+from batchgauge_store.blobs import artifacts
+from batchgauge_store.queue import attempts
+from harness.api import problem, script_archive, serving, sha256
+from harness.jobs import a_worker
 
 MODEL = script_archive()
 FOREIGN = {"Origin": "https://pages.example"}

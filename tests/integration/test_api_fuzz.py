@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from batchgauge_migrations import upgrade
-from batchgauge_store import jobs
 from batchgauge_store.errors import NotFound
+from batchgauge_store.queue import jobs
 from batchgauge_store.settings import Settings
-from tests.support.api import script_archive, serving
-from tests.support.jobs import run_next
+from harness.api import script_archive, serving
+from harness.jobs import run_next
 
 # Most requests get a real job and a real file, so that they reach past the first lookup.
 CONFIG = """

@@ -12,12 +12,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from batchgauge.job import JobError
 from batchgauge_migrations import upgrade
-from batchgauge_store import attempts
+from batchgauge_store.queue import attempts
 from batchgauge_store.settings import Settings
-from tests.support.api import problem, serving
-from tests.support.jobs import a_worker, measured_point, plain_facts, queue_job, run_next
-from tests.support.reports import an_audit
-from tests.support.waiting import until
+from harness.api import problem, serving
+from harness.jobs import a_worker, measured_point, plain_facts, queue_job, run_next
+from harness.reports import an_audit
+from harness.waiting import until
 
 FAILURE = JobError(code="model_failed", message="Shapes differ.", hint="Fix `inputs`.")
 

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from batchgauge_api import bodies, forms
-from batchgauge_store import attempts
-from tests.support.api import problem, sample_file, script_archive, sha256
-from tests.support.jobs import a_worker, run_next
-from tests.support.waiting import until
+from batchgauge_api.submit import bodies, forms
+from batchgauge_store.queue import attempts
+from harness.api import problem, sample_file, script_archive, sha256
+from harness.jobs import a_worker, run_next
+from harness.waiting import until
 
 MODEL, OTHER = script_archive(), script_archive(b"other")
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}

@@ -3,10 +3,13 @@ import pytest
 from batchgauge.errors import InputError
 from batchgauge_migrations import backups
 from batchgauge_migrations.backups import Copied, back_up, restore
-from batchgauge_store import artifacts, jobs, outcomes, tokens
+from batchgauge_store import tokens
+from batchgauge_store.blobs import artifacts
+from batchgauge_store.queue import jobs
+from batchgauge_store.results import outcomes
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
-from tests.support.jobs import queue_job, run_next
+from harness.jobs import queue_job, run_next
 
 
 def everything(store):

@@ -8,11 +8,12 @@ import httpx
 import pytest
 
 from batchgauge.report import File
-from batchgauge_store import jobs, tokens
-from tests.support.jobs import queue_job
-from tests.support.reports import a_point, a_sweep, some_facts
-from tests.support.service import ROOT
-from tests.support.showcase import api_and_store, ended_job
+from batchgauge_store import tokens
+from batchgauge_store.queue import jobs
+from harness.jobs import queue_job
+from harness.reports import a_point, a_sweep, some_facts
+from harness.service import ROOT
+from harness.showcase import api_and_store, ended_job
 
 ADMIN = "an-admin-token-for-these-tests"
 PAGES = ["/", "/ui/submit", "/ui/history", "/docs"]

@@ -11,11 +11,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import pytest
 
 from batchgauge_migrations import upgrade
-from batchgauge_store import jobs
-from benchmarks.chaos import Chaos
-from tests.support.deployment import LEASE_S, Damage, Deployment
-from tests.support.jobs import queue_job, run_next
-from tests.support.waiting import is_gone, until
+from batchgauge_store.queue import jobs
+from harness.chaos import Chaos
+from harness.deployment import LEASE_S, Damage, Deployment
+from harness.jobs import queue_job, run_next
+from harness.waiting import is_gone, until
 
 SLOW = {"points": 4, "seconds": 0.4}
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support.networks import QUICK, conv_stack, export, mlp, script, trace
+from harness.networks import QUICK, conv_stack, export, mlp, script, trace
 
 IMAGE = torch.ones(1, 16, 24, 24)
 ROW = torch.ones(1, 8)

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from batchgauge.errors import BatchgaugeError
 from batchgauge_migrations import require_current, upgrade
-from batchgauge_store.database import Database
-from batchgauge_store.tables import metadata
+from batchgauge_store.db.database import Database
+from batchgauge_store.db.tables import metadata
 
 
 def schema_of(database):

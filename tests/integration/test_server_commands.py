@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 from batchgauge_cli.main import app
 from batchgauge_store.settings import Settings
 from batchgauge_worker.settings import WorkerSettings
-from tests.support.deployment import Deployment
+from harness.deployment import Deployment
+from harness.service import ROOT
+from harness.waiting import is_gone, until
 from tests.support.nvml import BARE, FULL, build_nvml
-from tests.support.service import ROOT
-from tests.support.waiting import is_gone, until
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_a_mistake_is_named(command, monkeypatch, arguments, variables, told):
 
 
 def test_a_base_install_says_which_extra_to_add(command, monkeypatch):
-    monkeypatch.setitem(sys.modules, "batchgauge_worker.process", None)
+    monkeypatch.setitem(sys.modules, "batchgauge_worker.main", None)
     assert "pip install 'batchgauge[worker]'" in command("worker", "--device", "cpu").stderr
 
 

@@ -9,10 +9,13 @@ import sqlalchemy as sa
 from batchgauge.comparison import Gate
 from batchgauge.job import JobError
 from batchgauge.report import File
-from batchgauge_store import artifacts, attempts, jobs, outcomes, tables, totals
+from batchgauge_store.blobs import artifacts
+from batchgauge_store.db import tables
 from batchgauge_store.errors import AttemptOver, NotFound, Unavailable
-from batchgauge_store.sweep import LeaseSweep
-from tests.support.jobs import a_worker, measured_point, plain_facts, queue_job, run_next
+from batchgauge_store.queue import attempts, jobs
+from batchgauge_store.queue.maintenance import LeaseSweep
+from batchgauge_store.results import counters, outcomes
+from harness.jobs import a_worker, measured_point, plain_facts, queue_job, run_next
 
 FAULT = JobError(code="download_failed", message="The API did not answer.")
 
@@ -54,7 +57,7 @@ def test_repeated_writes_change_nothing(store):
     ended = jobs.get(store, job.id)
     assert (ended.status, ended.verdict, ended.progress) == ("succeeded", "fail", 1)
     assert [point.batch_size for point in outcomes.report(store, ended).points] == [2, 1]
-    assert totals.read(store)["ended", "cpu", "succeeded"] == 1
+    assert counters.read(store)["ended", "cpu", "succeeded"] == 1
 
 
 def test_a_job_without_a_measured_point_fails(store):

@@ -6,12 +6,13 @@ import pytest
 import sqlalchemy as sa
 
 from batchgauge.job import JobError
-from batchgauge_store import attempts, jobs, tables, workers
-from batchgauge_store.database import now
+from batchgauge_store.db import tables
+from batchgauge_store.db.database import now
+from batchgauge_store.queue import attempts, jobs, workers
+from batchgauge_store.queue.wakeups import WAKE_TASK, Waker, celery_app, queue_name
 from batchgauge_store.settings import Settings
-from batchgauge_store.wakeups import WAKE_TASK, Waker, celery_app, queue_name
-from tests.support.jobs import a_worker, queue_job
-from tests.support.waiting import until
+from harness.jobs import a_worker, queue_job
+from harness.waiting import until
 
 DONE = JobError(code="model_failed", message="It does not matter here.")
 

@@ -9,17 +9,20 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from batchgauge.config import Config
+from batchgauge.config.schema import Config
 from batchgauge.errors import InputError
 from batchgauge.report import File
 from batchgauge_migrations import upgrade
-from batchgauge_store import artifacts, attempts, history, jobs, tables
-from batchgauge_store.database import now
+from batchgauge_store.blobs import artifacts
+from batchgauge_store.db import tables
+from batchgauge_store.db.database import now
 from batchgauge_store.errors import DiskFull
+from batchgauge_store.queue import attempts, jobs
+from batchgauge_store.queue.maintenance import tidy
+from batchgauge_store.results import history
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
-from batchgauge_store.sweep import tidy
-from tests.support.jobs import a_worker, plain_facts, queue_job, run_next
+from harness.jobs import a_worker, plain_facts, queue_job, run_next
 
 CONFIG = Config(name="mlp", target_device="cpu")
 

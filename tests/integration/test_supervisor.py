@@ -13,20 +13,20 @@ from pathlib import Path
 import psutil
 import pytest
 
-from batchgauge.config import Config
+from batchgauge.config.schema import Config
 from batchgauge.job import JobError
 from batchgauge.limits import MIB, Limits
 from batchgauge.protocol import PointEvent, Upload
-from batchgauge_worker.child_process import WorkerError
-from batchgauge_worker.devices import Device, device_lock, find_device
-from batchgauge_worker.folders import own_folder, remove_tree
+from batchgauge_worker.devices import WorkerDevice, device_lock, find_device
+from batchgauge_worker.launcher.child_process import WorkerError
+from batchgauge_worker.launcher.folders import own_folder, remove_tree
+from batchgauge_worker.launcher.supervisor import STOPPED, ChildOptions, Supervisor
 from batchgauge_worker.sandbox import PROTECTIONS, landlock
-from batchgauge_worker.supervisor import STOPPED, ChildOptions, Supervisor
-from tests.support.waiting import is_gone, until
+from harness.waiting import is_gone, until
 
 CPU = find_device("cpu")
 STANDIN = ChildOptions(
-    module="tests.support.standin_child",
+    module="harness.standin_child",
     limits=Limits(max_points=50, max_log_bytes=100_000),
     max_memory_bytes=256 * MIB,
     max_disk_bytes=16 * MIB,
@@ -153,7 +153,9 @@ def test_the_environment_is_allow_listed(supervisor):
 
 
 def test_a_gpu_is_pinned_by_uuid(tmp_path):
-    with Supervisor(Device("cuda", "GPU-1234", "H100", None), tmp_path / "w", STANDIN) as pinned:
+    with Supervisor(
+        WorkerDevice("cuda", "GPU-1234", "H100", None), tmp_path / "w", STANDIN
+    ) as pinned:
         assert pinned.versions["visible"] == "GPU-1234"
         # What cuInit does, in a process that did not exist when the worker started.
         assert run(pinned, then="write", target="/proc/thread-self/comm").error is None
@@ -321,13 +323,13 @@ def test_a_dead_fork_server_is_the_workers_fault_and_is_replaced(tmp_path):
 ALONE = """
 import sys
 from pathlib import Path
-from batchgauge.config import Config
+from batchgauge.config.schema import Config
 from batchgauge.protocol import Upload
 from batchgauge_worker.devices import find_device
-from batchgauge_worker.supervisor import ChildOptions, Supervisor
+from batchgauge_worker.launcher.supervisor import ChildOptions, Supervisor
 
 assert not {"celery", "sqlalchemy", "httpx", "torch", "pydantic_settings"} & set(sys.modules)
-options = ChildOptions(module="tests.support.standin_child")
+options = ChildOptions(module="harness.standin_child")
 with Supervisor(find_device("cpu"), Path(sys.argv[1]), options) as supervisor:
     config = Config(labels={"then": "leave_a_daemon", "target": "and spin"})
     package = Upload(path=Path(sys.argv[2]), sha256="")

@@ -5,11 +5,12 @@ import time
 
 import pytest
 
-from batchgauge_store import outcomes, tokens
+from batchgauge_store import tokens
+from batchgauge_store.results import outcomes
 from batchgauge_worker.sandbox import landlock
-from tests.support.deployment import Damage, Deployment
+from harness.deployment import Damage, Deployment
+from harness.waiting import is_gone, until
 from tests.support.nvml import FULL, build_nvml
-from tests.support.waiting import is_gone, until
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 import pytest
 
 from batchgauge import Client
+from harness.service import embedded_service
 from tests.support.release_sample import RELEASES, install, known_part, read
 from tests.support.released_client import (
     WITHOUT_COMPILER,
@@ -10,7 +11,6 @@ from tests.support.released_client import (
     run_client_script,
     save_models,
 )
-from tests.support.service import embedded_service
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])

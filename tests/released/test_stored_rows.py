@@ -1,9 +1,9 @@
 """Rows that 0.1.0 stored, with made-up figures: a token, samples, and a job in every status."""
 
-from batchgauge_store import attempts
+from batchgauge_store.queue import attempts
 from batchgauge_store.settings import Settings
-from tests.support.api import serving, sha256
-from tests.support.jobs import a_worker
+from harness.api import serving, sha256
+from harness.jobs import a_worker
 from tests.support.release_sample import RELEASES, install, known_part
 
 

@@ -17,8 +17,8 @@ from batchgauge import Client
 from batchgauge_migrations import upgrade
 from batchgauge_migrations.backups import restore
 from batchgauge_store.settings import Settings
+from harness.service import ROOT, service_in_parts
 from tests.support.released_client import run_client_script, save_models
-from tests.support.service import ROOT, service_in_parts
 from tests.support.surface import error_codes, surface
 
 RELEASES = ROOT / "tests" / "released" / "releases"

@@ -16,8 +16,8 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support.networks import trace
-from tests.support.service import ROOT
+from harness.networks import trace
+from harness.service import ROOT
 
 RELEASE_COMMIT = "7aab7f1"
 SCRIPT = ROOT / "tests" / "released" / "client_script.py"

@@ -13,16 +13,16 @@ from pydantic import BaseModel
 import batchgauge
 import batchgauge_profiling
 from batchgauge.audit import Audit
-from batchgauge.config import Config
+from batchgauge.config.schema import Config
 from batchgauge.job import JobPage, WorkerList
 from batchgauge.report import Report
 from batchgauge.results import ProfilingResults
 from batchgauge_api.app import create_app
 from batchgauge_cli.main import app
+from batchgauge_store.db.tables import metadata
 from batchgauge_store.settings import Settings
-from batchgauge_store.tables import metadata
 from batchgauge_worker.settings import WorkerSettings
-from tests.support.service import ROOT
+from harness.service import ROOT
 
 _SOURCES = ("batchgauge", "api", "cli", "migrations", "profiling", "store", "worker")
 _RECORDS = (Audit, JobPage, ProfilingResults, Report, WorkerList)

@@ -6,9 +6,9 @@ import random
 import numpy as np
 import pytest
 
-from batchgauge.config import Config
-from batchgauge.statistics import latency_figures
-from batchgauge.sweep import OPEN_SWEEP_LIMIT, Saturation, planned_sizes
+from batchgauge.config.schema import Config
+from batchgauge.stats.paired import latency_figures
+from batchgauge.stats.stopping import OPEN_SWEEP_LIMIT, Saturation, planned_sizes
 from batchgauge_profiling.devices import Device, Reading
 from batchgauge_profiling.timing import Stopwatch, time_windows, warm_up
 

@@ -13,16 +13,16 @@ from pathlib import Path
 
 import psutil
 
+from batchgauge.config.runners import DeviceKind
 from batchgauge.errors import InputError
+from batchgauge.host.nvml import Gpu
 from batchgauge.job import GpuProcess
-from batchgauge.nvml import Gpu
-from batchgauge.runners import DeviceKind
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Device:
+class WorkerDevice:
     kind: DeviceKind
     id: str
     name: str
@@ -30,7 +30,7 @@ class Device:
     gpu: Gpu | None = None
 
     @classmethod
-    def of(cls, gpu: Gpu) -> "Device":
+    def of(cls, gpu: Gpu) -> "WorkerDevice":
         return cls("cuda", gpu.uuid, gpu.name, gpu.total_memory_bytes(), gpu)
 
     @property
@@ -56,11 +56,11 @@ def visible_gpus() -> list[Gpu]:
     return visible
 
 
-def find_device(name: str, host: str | None = None) -> Device:
+def find_device(name: str, host: str | None = None) -> WorkerDevice:
     """The device called `cpu`, `cuda`, `cuda:N`, `GPU-<uuid>` or `MIG-<uuid>`."""
     if name == "cpu":
         host = host or socket.gethostname()
-        return Device("cpu", f"cpu@{host}", _cpu_name(), psutil.virtual_memory().total)
+        return WorkerDevice("cpu", f"cpu@{host}", _cpu_name(), psutil.virtual_memory().total)
     if not re.fullmatch(r"cuda(:[0-9]+)?|(GPU|MIG)-.+", name):
         raise InputError(
             "unknown_device", f"{name!r} is not a device.", "Give cpu, cuda:N or GPU-<uuid>."
@@ -75,10 +75,10 @@ def find_device(name: str, host: str | None = None) -> Device:
             else "No GPU is visible: check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use cpu."
         )
         raise InputError("unknown_device", f"There is no device {name}.", hint)
-    return Device.of(gpu)
+    return WorkerDevice.of(gpu)
 
 
-def check_compute_mode(device: Device) -> None:
+def check_compute_mode(device: WorkerDevice) -> None:
     mode = device.gpu.compute_mode() if device.gpu else None
     cure = f"Run `nvidia-smi -i {device.id} -c DEFAULT`."
     if mode == "prohibited":
@@ -106,7 +106,7 @@ def _cpu_name() -> str:
 
 
 @contextmanager
-def device_lock(device: Device, folder: Path) -> Iterator[int | None]:
+def device_lock(device: WorkerDevice, folder: Path) -> Iterator[int | None]:
     """The descriptor that holds the device, or None when another process holds it.
 
     The lock is given up by closing, never by unlocking: a child that inherited the descriptor

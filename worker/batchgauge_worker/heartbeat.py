@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from batchgauge_store import workers
-from batchgauge_store.attempts import Attempt
 from batchgauge_store.errors import AttemptOver, Unavailable
+from batchgauge_store.queue import workers
+from batchgauge_store.queue.attempts import Attempt
+from batchgauge_store.queue.workers import WorkerStatus
 from batchgauge_store.store import Store
-from batchgauge_store.workers import WorkerStatus
 from batchgauge_worker.shutdown import Shutdown
 
 log = logging.getLogger(__name__)

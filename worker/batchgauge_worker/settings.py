@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, Po
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from batchgauge.limits import GIB
+from batchgauge_worker.launcher.supervisor import ChildOptions
 from batchgauge_worker.sandbox import Mode
-from batchgauge_worker.supervisor import ChildOptions
 
 
 def _split(value: object) -> object:

@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from batchgauge_store.queue.wakeups import WAKE_TASK, celery_app, queue_name
 from batchgauge_store.settings import Settings
-from batchgauge_store.wakeups import WAKE_TASK, celery_app, queue_name
 
 log = logging.getLogger(__name__)
 

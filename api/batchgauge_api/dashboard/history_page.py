@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from batchgauge_api.dashboard.charts import COLOURS
-from batchgauge_api.dashboard.history_chart import MEASURES, history_chart, lines_of
+from batchgauge_api.dashboard.charts.history import MEASURES, history_chart, lines_of
+from batchgauge_api.dashboard.charts.model import COLOURS
 from batchgauge_api.dashboard.rendering import page_of, render
 from batchgauge_api.dashboard.routing import PageStore, page_router
-from batchgauge_store import history
-from batchgauge_store.history import HistoryRow, Series
+from batchgauge_store.results import history
+from batchgauge_store.results.history import HistoryRow, Series
 
 _MOST_JOBS_IN_A_LINE = 20_000
 

@@ -10,17 +10,18 @@ from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse
 
 from batchgauge.comparison import Change
-from batchgauge.formats import figures
-from batchgauge.formats.answer import gravest_first
 from batchgauge.job import Job
+from batchgauge.render import units
+from batchgauge.render.answer import gravest_first
 from batchgauge.report import Layer, Report
-from batchgauge_api.access import may_change, may_download_model
-from batchgauge_api.dashboard.charts import colour
-from batchgauge_api.dashboard.comparison_chart import comparison_chart
+from batchgauge_api.dashboard.charts.comparison import comparison_chart
+from batchgauge_api.dashboard.charts.model import colour
+from batchgauge_api.dashboard.charts.sweep import sweep_charts
 from batchgauge_api.dashboard.rendering import page_of, render
 from batchgauge_api.dashboard.routing import PageStore, Visitor, page_router
-from batchgauge_api.dashboard.sweep_charts import sweep_charts
-from batchgauge_store import jobs, outcomes
+from batchgauge_api.security.access import may_change, may_download_model
+from batchgauge_store.queue import jobs
+from batchgauge_store.results import outcomes
 
 _LOG_TAIL = 20_000
 _MOST_KINDS = 6
@@ -63,7 +64,7 @@ def overview(subject: Subject, store: PageStore, visitor: Visitor) -> HTMLRespon
         shares=_shares_by_operator(report.layers),
         slowest=_slowest_first(report.layers)[:_MOST_ROWS],
         sample_shapes=_sample_shapes(report),
-        stages=", ".join(f"{name} {figures.duration(s)}" for name, s in report.stages.items()),
+        stages=", ".join(f"{name} {units.duration(s)}" for name, s in report.stages.items()),
         config_text=yaml.safe_dump(job.config, sort_keys=False, allow_unicode=True),
         log=log if len(log) <= _LOG_TAIL else f"…{log[-_LOG_TAIL:]}",
     )
@@ -138,9 +139,9 @@ def _sample_shapes(report: Report) -> list[tuple[str, str]]:
     rows = [
         (
             f"Sample {sample}",
-            ", ".join(f"{name} {figures.shapes([shape])}" for name, shape in inputs.items()),
+            ", ".join(f"{name} {units.shapes([shape])}" for name, shape in inputs.items()),
         )
         for sample, inputs in list(report.samples.items())[:_MOST_ROWS]
     ]
     left_out = len(report.samples) - len(rows)
-    return [*rows, ("Other samples", figures.count(left_out))] if left_out else rows
+    return [*rows, ("Other samples", units.count(left_out))] if left_out else rows

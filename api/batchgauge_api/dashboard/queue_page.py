@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse
 from batchgauge.job import JobStatus
 from batchgauge_api.dashboard.rendering import render
 from batchgauge_api.dashboard.routing import PageStore, page_router
-from batchgauge_store import jobs, workers
+from batchgauge_store.queue import jobs, workers
 
 _MOST_ROWS = 25
 

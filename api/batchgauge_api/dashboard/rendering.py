@@ -11,10 +11,10 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from batchgauge.formats import answer, figures, text
 from batchgauge.job import Job
+from batchgauge.render import answer, text, units
 from batchgauge_api.dashboard.assets import asset_url, plotly_style_ids
-from batchgauge_api.dashboard.charts import Chart
+from batchgauge_api.dashboard.charts.model import Chart
 
 _Row = TypeVar("_Row")
 
@@ -95,7 +95,7 @@ _templates = Environment(
 _templates.filters.update(chart_json=_chart_json, seconds_run=_seconds_run)
 _templates.globals.update(
     answer=answer,
-    figures=figures,
+    figures=units,
     one_line=text.one_line,
     spans=text.spans,
     api_url=api_url,

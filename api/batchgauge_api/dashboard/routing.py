@@ -11,9 +11,9 @@ from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 
 from batchgauge.errors import BatchgaugeError
-from batchgauge_api.access import Caller, store_of
 from batchgauge_api.dashboard.rendering import render
 from batchgauge_api.problems import as_problem
+from batchgauge_api.security.access import Caller, store_of
 from batchgauge_store import tokens
 from batchgauge_store.store import Store
 from batchgauge_store.tokens import Grant

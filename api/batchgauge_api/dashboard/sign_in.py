@@ -12,9 +12,9 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
 from batchgauge.errors import LimitError
-from batchgauge_api.access import SESSION_COOKIE
 from batchgauge_api.dashboard.rendering import render
 from batchgauge_api.dashboard.routing import SIGN_IN, PageRoute, PageStore
+from batchgauge_api.security.access import SESSION_COOKIE
 from batchgauge_store import tokens
 
 _MOST_FORM_BYTES = 16_384

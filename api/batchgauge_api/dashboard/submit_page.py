@@ -3,9 +3,9 @@
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
-from batchgauge_api.access import may_submit
 from batchgauge_api.dashboard.rendering import render
 from batchgauge_api.dashboard.routing import Visitor, page_router
+from batchgauge_api.security.access import may_submit
 
 router = page_router()
 

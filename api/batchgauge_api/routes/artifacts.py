@@ -7,11 +7,13 @@ from starlette.concurrency import run_in_threadpool
 
 from batchgauge.errors import InputError
 from batchgauge.record import Record
-from batchgauge_api import access, bodies, openapi
-from batchgauge_api.access import Caller, store_of
-from batchgauge_store import artifacts
+from batchgauge_api import openapi
+from batchgauge_api.security import access
+from batchgauge_api.security.access import Caller, store_of
+from batchgauge_api.submit import bodies
+from batchgauge_store.blobs import artifacts
+from batchgauge_store.blobs.local import SHA256_PATTERN
 from batchgauge_store.errors import NotFound
-from batchgauge_store.folder import SHA256_PATTERN
 
 
 async def _not_for_readers(caller: Caller) -> None:

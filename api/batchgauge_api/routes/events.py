@@ -10,10 +10,10 @@ from starlette.concurrency import run_in_threadpool
 from batchgauge.job import ENDED
 from batchgauge.record import Record
 from batchgauge_api import openapi
-from batchgauge_api.access import store_of
+from batchgauge_api.security.access import store_of
 from batchgauge_api.watcher import Watcher
-from batchgauge_store import jobs
 from batchgauge_store.errors import NotFound, Unavailable
+from batchgauge_store.queue import jobs
 from batchgauge_store.store import Store
 
 router = APIRouter(tags=["Jobs"])

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import AfterValidator
 
-from batchgauge.formats import csv_text
+from batchgauge.render import csv_text
 from batchgauge_api import openapi
-from batchgauge_api.access import store_of
-from batchgauge_store import history
-from batchgauge_store.history import HistoryPage, HistoryRow
+from batchgauge_api.security.access import store_of
+from batchgauge_store.results import history
+from batchgauge_store.results.history import HistoryPage, HistoryRow
 
 router = APIRouter(tags=["History"])
 

@@ -7,12 +7,14 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from batchgauge.job import Job, JobPage, JobStatus
-from batchgauge_api import access, bodies, openapi
-from batchgauge_api.access import Caller, store_of
-from batchgauge_api.forms import read_submission
-from batchgauge_api.submission import submit
+from batchgauge_api import openapi
+from batchgauge_api.security import access
+from batchgauge_api.security.access import Caller, store_of
+from batchgauge_api.submit import bodies
+from batchgauge_api.submit.forms import read_submission
+from batchgauge_api.submit.submission import submit
 from batchgauge_api.watcher import Watcher
-from batchgauge_store import jobs
+from batchgauge_store.queue import jobs
 from batchgauge_store.store import Store
 from batchgauge_store.tokens import Grant
 

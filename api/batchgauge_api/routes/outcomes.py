@@ -3,15 +3,17 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse
 
-from batchgauge import formats
+from batchgauge import render
 from batchgauge.audit import Audit
 from batchgauge.job import Job
 from batchgauge.report import Report
 from batchgauge.results import ProfilingResults
-from batchgauge_api import access, openapi
-from batchgauge_api.access import Caller, store_of
+from batchgauge_api import openapi
 from batchgauge_api.problems import Problem
-from batchgauge_store import jobs, outcomes
+from batchgauge_api.security import access
+from batchgauge_api.security.access import Caller, store_of
+from batchgauge_store.queue import jobs
+from batchgauge_store.results import outcomes
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["Outcomes"])
 # The most polled route checks its caller itself, which saves it a trip to a thread.
@@ -21,8 +23,8 @@ Partial = Annotated[bool, Query(description="Give whatever there is, in any stat
 
 _REPORT_FORMAT = Query(
     description="`bencher` is also JSON, but in Bencher Metric Format.",
-    pattern=f"^(json|{'|'.join(formats.REPORT_FORMATS)})$",
-    json_schema_extra={"enum": ["json", *formats.REPORT_FORMATS]},
+    pattern=f"^(json|{'|'.join(render.REPORT_FORMATS)})$",
+    json_schema_extra={"enum": ["json", *render.REPORT_FORMATS]},
 )
 # A model writes much of what these routes send, so no browser may take it for a page.
 _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox"}
@@ -47,9 +49,9 @@ def get_results(
         )
     results = outcomes.results(store, job_id)
     if format == "yaml":
-        return _send(formats.results_yaml(results), "application/yaml")
+        return _send(render.results_yaml(results), "application/yaml")
     if format == "csv":
-        return _send(formats.results_csv(results), "text/csv")
+        return _send(render.results_csv(results), "text/csv")
     return _send(results.model_dump_json())
 
 
@@ -83,7 +85,7 @@ def get_report(
     report = outcomes.report(store, job)
     if format == "json":
         return _send(report.model_dump_json())
-    chosen = formats.REPORT_FORMATS[format]
+    chosen = render.REPORT_FORMATS[format]
     return _send(chosen.render(job, report, outcomes.audit(store, job_id)), chosen.media_type)
 
 

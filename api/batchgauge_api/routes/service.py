@@ -6,12 +6,12 @@ from prometheus_client import generate_latest
 
 from batchgauge.job import WorkerList
 from batchgauge.record import Record
-from batchgauge_api.access import store_of
 from batchgauge_api.metrics import ServiceMetrics
 from batchgauge_api.problems import Problem
+from batchgauge_api.security.access import store_of
 from batchgauge_migrations import require_current
-from batchgauge_store import workers
 from batchgauge_store.errors import DiskFull
+from batchgauge_store.queue import workers
 
 router = APIRouter(tags=["Service"])
 open_router = APIRouter(tags=["Service"])

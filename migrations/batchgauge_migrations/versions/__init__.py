@@ -1,0 +1,1 @@
+"""The Alembic revisions. A released one is never edited."""

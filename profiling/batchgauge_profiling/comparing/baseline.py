@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from batchgauge.audit import Audit
 from batchgauge.comparison import ComparedPoint, Comparison
+from batchgauge.config.resolve import Run
+from batchgauge.config.runners import Runner, plain_runner
 from batchgauge.errors import BatchgaugeError
-from batchgauge.gate import gated_points
+from batchgauge.stats.gate import gated_points
 from batchgauge.packages.contents import PackedModel
 from batchgauge.report import Notice, Point
-from batchgauge.resolve import Run
-from batchgauge.runners import Runner, plain_runner
+from batchgauge.config.resolve import Run
+from batchgauge.config.runners import Runner, plain_runner
 from batchgauge_profiling.bench import Bench
 from batchgauge_profiling.comparing.differences import layer_changes, new_findings, operator_changes
 from batchgauge_profiling.comparing.pairs import BASELINE, CANDIDATE, Contest, PairTimer

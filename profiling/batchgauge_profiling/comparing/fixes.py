@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from batchgauge.audit import Audit
 from batchgauge.comparison import Fix
+from batchgauge.config.resolve import Run
+from batchgauge.config.runners import plain_runner
 from batchgauge.errors import BatchgaugeError
-from batchgauge.gate import device_remark
+from batchgauge.stats.gate import device_remark
 from batchgauge.report import Notice, Point
-from batchgauge.resolve import Run
-from batchgauge.runners import plain_runner
-from batchgauge.statistics import Interval
+from batchgauge.config.resolve import Run
+from batchgauge.config.runners import plain_runner
+from batchgauge.stats.paired import Interval
 from batchgauge_profiling.comparing.pairs import CANDIDATE, Contest, PairTimer
 from batchgauge_profiling.comparing.remedies import (
     REMEDIES,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from batchgauge.errors import BatchgaugeError
-from batchgauge.statistics import Interval, pair_log_ratio
+from batchgauge.stats.paired import Interval, pair_log_ratio
 from batchgauge_profiling.bench import Bench
 from batchgauge_profiling.comparing.turns import PairHost, Turns
 from batchgauge_profiling.forks import Remote

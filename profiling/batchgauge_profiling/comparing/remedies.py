@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from batchgauge.runners import Engine, runner_for
+from batchgauge.config.runners import Engine, runner_for
 from batchgauge_profiling.inspection import Inspection
 from batchgauge_profiling.runners.session import Recipe
 

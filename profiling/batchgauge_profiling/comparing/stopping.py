@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from batchgauge.statistics import FEWEST_PAIRS, Interval, change_interval, look_at
+from batchgauge.stats.paired import FEWEST_PAIRS, Interval, change_interval, look_at
 from batchgauge_profiling.comparing.pairs import Contest
 
 

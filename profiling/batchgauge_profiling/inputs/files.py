@@ -7,7 +7,7 @@ import torch
 
 from batchgauge.errors import InputError
 from batchgauge.limits import Limits
-from batchgauge.samples import inspect_sample
+from batchgauge.packages.samples import inspect_sample
 from batchgauge_profiling.inputs.plan import Stored, TensorPlan
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from batchgauge.config import InputSpec
+from batchgauge.config.schema import InputSpec
 from batchgauge.report import Notice
 from batchgauge_profiling.inputs.advice import inputs_required
 from batchgauge_profiling.inputs.binding import bind, locate, mismatch, missing_parameters, slot_at

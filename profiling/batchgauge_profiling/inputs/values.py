@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from batchgauge.config import InputSpec
+from batchgauge.config.schema import InputSpec
 from batchgauge_profiling.inputs.binding import mismatch
 from batchgauge_profiling.inputs.plan import TensorPlan
 from batchgauge_profiling.models.usage import Usage

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
+from batchgauge.config.runners import Format
 from batchgauge.errors import BatchgaugeError, InputError
-from batchgauge.runners import Format
+from batchgauge.config.runners import Format
 from batchgauge_profiling.failures import explain_load, is_device_error
 from batchgauge_profiling.models.placement import Placement, Retargeting, SiteFinder
 from batchgauge_profiling.models.program_devices import (

@@ -1,7 +1,7 @@
 """Runners: each engine of `batchgauge.runners` is one session class and one line here."""
 
-from batchgauge.config import Config
-from batchgauge.runners import Engine
+from batchgauge.config.runners import Engine
+from batchgauge.config.schema import Config
 from batchgauge_profiling.devices import Device
 from batchgauge_profiling.runners.onnx import OnnxSession
 from batchgauge_profiling.runners.session import Session, Variant

@@ -10,9 +10,9 @@ import torch
 from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
-from batchgauge.config import ExportOptions
+from batchgauge.config.runners import Format
+from batchgauge.config.schema import ExportOptions
 from batchgauge.errors import BatchgaugeError, ModelError
-from batchgauge.runners import Format
 from batchgauge_profiling.failures import gist, is_out_of_memory
 from batchgauge_profiling.inputs.batch import Batch, make_batch
 from batchgauge_profiling.inputs.plan import Sample

@@ -13,10 +13,11 @@ from typing import Any
 
 import torch
 
-from batchgauge.config import Config
+from batchgauge.config.runners import Runner
+from batchgauge.config.schema import Config
 from batchgauge.errors import ModelError
 from batchgauge.report import Notice
-from batchgauge.runners import Runner
+from batchgauge.config.runners import Runner
 from batchgauge_profiling.devices import Device, side_stream
 from batchgauge_profiling.failures import MISSING_LIBRARY, gist
 from batchgauge_profiling.inputs.batch import Batch

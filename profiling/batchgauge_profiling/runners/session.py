@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import torch
 
-from batchgauge.config import Config
+from batchgauge.config.runners import Precision, Runner
+from batchgauge.config.schema import Config
 from batchgauge.report import Notice
-from batchgauge.runners import Precision, Runner
 from batchgauge_profiling.devices import Device, tf32_matmuls
 from batchgauge_profiling.inputs.batch import Batch
 from batchgauge_profiling.models.loading import ModelFile

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from batchgauge.config import Config
+from batchgauge.config.schema import Config
 from batchgauge.errors import ModelError
 from batchgauge_profiling.devices import CapturedGraph, Device, capture_graph
 from batchgauge_profiling.failures import MISSING_LIBRARY

@@ -1,6 +1,6 @@
 """Rules for what an export wrote into the code for good."""
 
-from batchgauge.formats.figures import plural
+from batchgauge.render.units import plural
 from batchgauge_profiling.audit.evidence import Evidence, Hit, each
 from batchgauge_profiling.audit.wording import some_of
 from batchgauge_profiling.graph.ops import Op

@@ -1,6 +1,6 @@
 """Rules for convolutions."""
 
-from batchgauge.formats.figures import plural
+from batchgauge.render.units import plural
 from batchgauge_profiling.audit.evidence import Evidence, Hit, each
 from batchgauge_profiling.graph.ops import Graph, Op
 from batchgauge_profiling.graph.products import CONVOLUTIONS

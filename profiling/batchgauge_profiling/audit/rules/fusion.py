@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from batchgauge.formats.figures import plural
+from batchgauge.render.units import plural
 from batchgauge_profiling.audit.evidence import Evidence, Hit, each
 from batchgauge_profiling.audit.wording import some_of
 from batchgauge_profiling.graph.ops import Graph, Op

@@ -1,7 +1,7 @@
 """Rules for number formats, and for how products suit Tensor Cores."""
 
 from batchgauge.audit import Severity
-from batchgauge.formats.figures import plural
+from batchgauge.render.units import plural
 from batchgauge_profiling.audit.evidence import Device, Evidence, Hit, each
 from batchgauge_profiling.audit.wording import some_of
 from batchgauge_profiling.graph.ops import Op

@@ -1,0 +1,77 @@
+"""The chart of a comparison: each point's change, with its interval, against the threshold."""
+
+from batchgauge.comparison import ComparedPoint, Comparison
+from batchgauge.render import units
+from batchgauge.render.answer import gravest_first
+from batchgauge.render.text import one_line
+from batchgauge_api.dashboard.charts.model import Axis, Chart, ChartSeries, Threshold
+
+_MOST_ROWS = 30
+_COLOURS = {"fail": "bad", "inconclusive": "warn", "pass": "good"}
+
+
+def comparison_chart(comparison: Comparison) -> Chart | None:
+    known = [point for point in comparison.points if point.change_percent is not None]
+    if not known:
+        return None
+    kept = {id(point) for point in gravest_first(known)[:_MOST_ROWS]}
+    rows = {-row: point for row, point in enumerate(p for p in known if id(p) in kept)}
+    limit = comparison.max_slowdown_percent
+    ends = [0, limit, *(end for point in rows.values() for end in _ends(point))]
+    margin = (max(ends) - min(ends)) / 8 or 1
+    return Chart(
+        title="Change in median latency",
+        note="A point fails when its whole interval is right of the limit, and passes when it is "
+        "wholly left of it."
+        + (f" These are {len(rows)} of {len(known):,} points." if len(rows) < len(known) else ""),
+        x=Axis(
+            title="Change (%, positive is slower)", span=(min(ends) - margin, max(ends) + margin)
+        ),
+        y=Axis(
+            title="",
+            ticks=[(row, _label(point, known)) for row, point in rows.items()],
+            span=(0.4 - len(rows), 0.6),
+        ),
+        series=[
+            _series(verdict, group)
+            for verdict in _COLOURS
+            if (group := {row: point for row, point in rows.items() if point.verdict == verdict})
+        ],
+        threshold=Threshold(x=limit, label=f"limit {limit:g}%"),
+        height_px=100 + 36 * len(rows),
+    )
+
+
+def _series(verdict: str, rows: dict[int, ComparedPoint]) -> ChartSeries:
+    points = rows.values()
+    return ChartSeries(
+        name=verdict,
+        colour=_COLOURS[verdict],
+        mark="interval",
+        x=[point.change_percent for point in points],
+        y=list(rows),
+        low=[_ends(point)[0] for point in points],
+        high=[_ends(point)[1] for point in points],
+        hover=[
+            f"{one_line(point.place, 80)}\n{units.change(point.change_percent)} "
+            f"({units.interval(point.low_percent, point.high_percent)})"
+            for point in points
+        ],
+    )
+
+
+def _ends(point: ComparedPoint) -> tuple[float, float]:
+    if point.low_percent is None or point.high_percent is None:
+        return point.change_percent or 0, point.change_percent or 0
+    return point.low_percent, point.high_percent
+
+
+def _label(point: ComparedPoint, among: list[ComparedPoint]) -> str:
+    label = "no batching" if point.batch_size is None else f"batch {point.batch_size:,}"
+    if any(other.sample != point.sample for other in among):
+        label = f"sample {point.sample}, {label}"
+    if any(other.runner != point.runner for other in among):
+        return f"{one_line(point.runner, 30)}\n{label}"
+    if any(other.model != point.model for other in among):
+        return f"{one_line(point.model, 30)}\n{label}"
+    return label

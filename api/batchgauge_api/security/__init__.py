@@ -1,0 +1,1 @@
+"""Authentication, permissions, and the check against cross-site requests."""

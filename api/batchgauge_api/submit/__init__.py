@@ -1,0 +1,1 @@
+"""POST /jobs: from a streamed request body to a queued job."""

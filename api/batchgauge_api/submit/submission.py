@@ -1,0 +1,130 @@
+"""From the parts of a request to a queued job. Nothing is kept of a request that is refused."""
+
+import hashlib
+import json
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from batchgauge.config.resolve import resolve_config
+from batchgauge.config.schema import Baseline, Config
+from batchgauge.errors import InputError
+from batchgauge.job import Job
+from batchgauge.packages import inspect_package
+from batchgauge.packages.samples import inspect_sample
+from batchgauge.quoting import quoted
+from batchgauge_api.problems import blaming
+from batchgauge_api.security.access import artifact_owner, forbidden
+from batchgauge_store.blobs import artifacts
+from batchgauge_store.blobs.local import Incoming
+from batchgauge_store.queue import jobs
+from batchgauge_store.queue.jobs import Idempotency, Input, NewJob, sha256_of
+from batchgauge_store.store import Store
+from batchgauge_store.tokens import Grant
+
+log = logging.getLogger(__name__)
+
+_MAX_INDEXED_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class Submission:
+    package: Input
+    filename: str
+    config: Config
+    samples: list[Input] = field(default_factory=list)
+    baseline: Input | None = None
+
+    def digest(self) -> str:
+        """Equal for the same request, in whichever form and spelling it was sent."""
+        files = [file and sha256_of(file) for file in (self.package, self.baseline, *self.samples)]
+        given = self.config.model_dump(mode="json", exclude_unset=True)
+        return hashlib.sha256(json.dumps([files, given], sort_keys=True).encode()).hexdigest()
+
+
+def submit(store: Store, caller: Grant, submission: Submission, key: str | None = None) -> Job:
+    if submission.config.priority > 0 and caller.scope != "admin":
+        raise forbidden(caller, "set a `priority` above 0", "an admin token")
+    idempotency = Idempotency(key, submission.digest()) if key else None
+    # First, because a repeat must succeed even if its baseline has gone since.
+    if idempotency and (job := jobs.find_repeat(store, caller.owner, idempotency)):
+        return job
+    config = _inspect(store, caller, submission)
+    with blaming("config"):
+        baseline = _settle_baseline(store, config, submission.baseline)
+    new = NewJob(
+        caller.owner, config, submission.package, submission.samples, baseline, idempotency
+    )
+    job = jobs.create(store, new)
+    log.info("Accepted a job.", extra={"job_id": job.id, "owner": job.owner, "job_name": job.name})
+    return job
+
+
+def _inspect(store: Store, caller: Grant, submission: Submission) -> Config:
+    """Check every file, and resolve the config against the package."""
+    limits = store.settings.limits
+
+    def path(file: Input) -> Path:
+        if isinstance(file, Incoming):
+            return file.path
+        if found := artifacts.reserve(store, file, artifact_owner(caller)):
+            return found
+        raise jobs.artifact_missing(file)
+
+    with blaming("package"):
+        package = inspect_package(path(submission.package), limits)
+    with blaming("config"):
+        config = resolve_config(
+            submission.config,
+            package,
+            filename=submission.filename,
+            default_device=store.settings.default_device,
+            sample_count=len(submission.samples),
+            has_baseline=submission.baseline is not None,
+            limits=limits,
+        )
+        _check_indexable(config)
+    for number, sample in enumerate(submission.samples):
+        with blaming("samples", f"Sample {number}: "):
+            inspect_sample(path(sample), limits)
+    if submission.baseline is not None:
+        with blaming("baseline", "The baseline: "):
+            inspect_package(path(submission.baseline), limits)
+    return config
+
+
+def _check_indexable(config: Config) -> None:
+    """Name and branch share an index entry, whose size Postgres bounds."""
+    if len(f"{config.name}{config.labels.get('branch', '')}".encode()) > _MAX_INDEXED_BYTES:
+        raise InputError(
+            "invalid_config",
+            f"`name` and `labels.branch` take over {_MAX_INDEXED_BYTES:,} bytes together.",
+            "Shorten one of them.",
+        )
+
+
+def _settle_baseline(store: Store, config: Config, sent: Input | None) -> Input | None:
+    """The baseline's file. A branch that has a job becomes that job in `config`."""
+    wanted = config.baseline
+    if wanted is None:
+        return sent
+    if sent is not None:
+        raise InputError(
+            "invalid_config",
+            "There are two baselines: the `baseline` file, and `baseline` in the config.",
+            "Keep one of them.",
+        )
+    if wanted.job:
+        found = jobs.baseline_of_job(store, wanted.job)
+        if found is None:
+            raise InputError(
+                "baseline_not_found",
+                f"`baseline.job` is {quoted(wanted.job)}, but there is no such job.",
+                "It may have been deleted. Name another job or a branch, or send the file.",
+            )
+    else:
+        found = jobs.baseline_of_branch(store, config.name or "", wanted.branch or "")
+        if found is None:
+            return None
+    config.baseline = Baseline(job=found.id)
+    return found.package

@@ -1,0 +1,1 @@
+"""Facts about the machine: its CPU, its memory, and its GPUs through NVML."""

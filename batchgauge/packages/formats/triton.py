@@ -1,0 +1,106 @@
+"""A zipped Triton model folder: config.pbtxt beside numbered versions."""
+
+import json
+import re
+from typing import Any
+
+from pydantic import ValidationError
+
+from batchgauge.config.schema import Config, InputSpec
+from batchgauge.errors import InputError
+from batchgauge.limits import MIB
+from batchgauge.packages.archive import Archive
+from batchgauge.packages.contents import Package
+from batchgauge.packages.formats import pbtxt, torch_file
+from batchgauge.quoting import listed, quoted
+from batchgauge.report import Notice
+
+_CONFIG = "config.pbtxt"
+_VERSIONED = re.compile(r"(?P<folder>(.*/)?)(?P<version>[0-9]{1,18})/(?P<file>[^/]+)")
+_MOST_CONFIGS = 64
+
+
+def read(archive: Archive) -> Package | None:
+    configs = {name.removesuffix(_CONFIG): name for name in archive.find(_CONFIG)[:_MOST_CONFIGS]}
+    files: dict[str, list[re.Match[str]]] = {}
+    for match in filter(None, map(_VERSIONED.fullmatch, archive)):
+        if match["folder"] in configs:
+            files.setdefault(match["folder"], []).append(match)
+
+    # A repository may also hold ensembles and Python steps, which have no model file.
+    found = []
+    for folder, matches in files.items():
+        config = _parse(archive, configs[folder])
+        names = config.get("default_model_filename") or ["model.pt", "model.pt2"]
+        if versions := {int(m["version"]): m.string for m in matches if m["file"] in names}:
+            found.append((configs[folder], config, versions))
+    if not found:
+        return None
+    if len(found) > 1:
+        raise InputError(
+            "ambiguous_package",
+            f"The Triton repository holds {len(found)} PyTorch models: "
+            f"{listed(name for name, _, _ in found)}.",
+            "Zip the folder of the one to profile.",
+        )
+    [(name, config, versions)] = found
+    try:
+        return _package(archive, config, versions)
+    except (ValueError, TypeError, AttributeError):
+        raise _invalid(name, "a bad `max_batch_size`, `version_policy` or `input`") from None
+
+
+def _parse(archive: Archive, name: str) -> pbtxt.Message:
+    data = archive.read(name, MIB)
+    try:
+        return pbtxt.parse(data.decode(json.detect_encoding(data), "replace"))
+    except ValueError as error:
+        raise _invalid(name, str(error)) from None
+
+
+def _package(archive: Archive, config: pbtxt.Message, versions: dict[int, str]) -> Package:
+    pinned = _last(_last(config, "version_policy", {}), "specific", {}).get("versions", [])
+    version = max({int(version) for version in pinned} & versions.keys() or versions)
+    which = "newest" if version == max(versions) else "newest that `version_policy` serves"
+    notice = Notice(
+        code="triton_version",
+        message=f"Profiled version {version} ({quoted(versions[version])}), the {which}; "
+        f"the folder holds {listed(sorted(versions))}.",
+    )
+    # At 0, Triton adds no batch axis: `dims` is the whole shape.
+    largest = int(_last(config, "max_batch_size", "0"))
+    settings: dict[str, Any] = {"max_batch_size": largest} if largest else {}
+    inputs = [_input(entry, batched=largest > 0) for entry in config.get("input", [])]
+    if inputs and not largest and not all(spec.shape and spec.shape[0] == -1 for spec in inputs):
+        settings["batch_dim"] = None
+    Config.model_validate(settings)
+    # `NAME__N` is Triton's way to say that an input is argument N.
+    indexes = [re.search(r"__([0-9]+)$", spec.name or "") for spec in inputs]
+    if all(indexes):
+        inputs.sort(key=lambda spec: int((spec.name or "").rpartition("__")[2]))
+    model = torch_file.inside(archive, versions[version])
+    return Package("triton", (model,), settings, tuple(inputs), notices=(notice,))
+
+
+def _input(entry: pbtxt.Message, *, batched: bool) -> InputSpec:
+    reshape = _last(entry, "reshape", None)
+    sizes = entry.get("dims", []) if reshape is None else reshape.get("shape", [])
+    shape = [1] * batched + [int(size) for size in sizes]
+    spec = {"name": _last(entry, "name", None), "shape": shape}
+    try:
+        return InputSpec.model_validate(spec | {"dtype": _last(entry, "data_type", None)})
+    except ValidationError:
+        # TYPE_STRING and the wide unsigned types have no tensor here; `inputs` can supply them.
+        return InputSpec.model_validate(spec)
+
+
+def _last(message: pbtxt.Message, field: str, default: Any) -> Any:
+    return (message.get(field) or [default])[-1]
+
+
+def _invalid(name: str, problem: str) -> InputError:
+    return InputError(
+        "invalid_package",
+        f"{quoted(name)} can't be read: it has {problem}.",
+        "Mend it, or upload the model file alone.",
+    )

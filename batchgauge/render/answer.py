@@ -1,0 +1,144 @@
+"""A job's answer in one sentence: the verdict, the best batch size and the top fix."""
+
+import re
+from collections.abc import Iterable
+from typing import TypeVar
+
+from batchgauge.audit import Audit, Finding
+from batchgauge.comparison import Check, ComparedPoint, Fix
+from batchgauge.job import Job
+from batchgauge.render import units
+from batchgauge.render.text import one_line
+from batchgauge.report import Report, RunnerSummary
+
+_Judged = TypeVar("_Judged", Check, ComparedPoint)
+
+_CLAUSE_LIMIT = 200
+_SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?](?:\s|$)")
+_OUTCOMES = {"pass": "passed", "fail": "failed", "inconclusive": "is inconclusive"}
+_GRAVITY = {"fail": 0, "inconclusive": 1, "pass": 2}
+
+
+def headline(job: Job, report: Report, audit: Audit | None) -> str:
+    """Plain text on one line, which a caller still escapes for its own medium."""
+    if job.status != "succeeded":
+        return _sentence(_state(job))
+    return _sentence(_verdict(report), _speed(report), _top_fix(report, audit))
+
+
+def verdict_sentence(report: Report) -> str:
+    return _sentence(_verdict(report) or "the job had no gate")
+
+
+def fastest_runner(report: Report) -> RunnerSummary | None:
+    measured = (runner for runner in report.summary if runner.best_throughput is not None)
+    return max(measured, key=lambda runner: runner.best_throughput or 0, default=None)
+
+
+def best_fix(report: Report) -> Fix | None:
+    return next((fix for fix in report.fixes if fix.best), None)
+
+
+def ranked_fixes(report: Report) -> list[Fix]:
+    return sorted(report.fixes, key=lambda f: (not f.best, not f.recommended, -(f.speedup or 0)))
+
+
+def top_finding(audit: Audit | None) -> Finding | None:
+    """The first of the ranked findings that is worth acting on."""
+    for finding in audit.findings if audit else []:
+        slight = finding.severity == "low" and finding.share is not None and finding.share < 0.01
+        if finding.severity != "info" and not slight:
+            return finding
+    return None
+
+
+def worst_point(report: Report) -> ComparedPoint | None:
+    points = report.comparison.points if report.comparison else []
+    return min(points, key=lambda p: (_GRAVITY[p.verdict], -(p.change_percent or 0)), default=None)
+
+
+def gravest_first(judged: Iterable[_Judged]) -> list[_Judged]:
+    return sorted(judged, key=lambda item: _GRAVITY[item.verdict])
+
+
+def _sentence(*clauses: str | None) -> str:
+    sentence = "; ".join(filter(None, clauses)) or "nothing was measured"
+    return f"{sentence[0].upper()}{sentence[1:]}{'' if sentence.endswith('…') else '.'}"
+
+
+def _state(job: Job) -> str:
+    if job.status == "failed":
+        return f"the job failed: {_quoted(job.error.message)}" if job.error else "the job failed"
+    if job.status == "cancelled":
+        return "the job was cancelled"
+    if job.status == "running":
+        return f"the job is running, {job.progress:.0%} done"
+    if job.queue and job.queue.reason:
+        return f"the job is waiting: {_quoted(job.queue.reason)}"
+    if job.queue and job.queue.position > 1:
+        return f"the job is number {job.queue.position:,} in the queue"
+    return "the job is next in the queue" if job.queue else "the job is waiting"
+
+
+def _verdict(report: Report) -> str | None:
+    if report.gate is None:
+        return None
+    verdict = report.gate.verdict
+    outcome = f"the gate {_OUTCOMES[verdict]}"
+    deciding = [check for check in report.gate.checks if check.verdict == verdict]
+    worst = worst_point(report)
+    if (
+        report.comparison
+        and worst
+        and worst.verdict == verdict
+        and worst.change_percent is not None
+    ):
+        limit = report.comparison.max_slowdown_percent
+        return f"{outcome}: {_slowdown(worst, len(report.comparison.points))} (limit {limit:g}%)"
+    if verdict == "pass" and len(deciding) > 1:
+        return f"{outcome} all {len(deciding):,} checks"
+    return f"{outcome}: {_quoted(deciding[0].message)}" if deciding else outcome
+
+
+def _slowdown(worst: ComparedPoint, points: int) -> str:
+    change = worst.change_percent or 0
+    where = f" at batch {worst.batch_size}" if points > 1 and worst.batch_size else ""
+    if worst.verdict == "inconclusive":
+        bounds = units.interval(worst.low_percent, worst.high_percent)
+        return f"the change in latency{where} may be anywhere from {bounds}"
+    if (worst.low_percent or 0) <= 0 <= (worst.high_percent or 0):
+        return f"no {'slowdown' if points > 1 else 'change'} from the baseline was found"
+    return f"{abs(change):,.1f}% {'slower' if change > 0 else 'faster'} than the baseline{where}"
+
+
+def _speed(report: Report) -> str | None:
+    runner = fastest_runner(report)
+    if runner is None:
+        return None
+    size = runner.best_batch_size
+    rate = units.rate(runner.best_throughput, size)
+    on = f" on {one_line(runner.runner, 40)}" if len(report.summary) > 1 else ""
+    if (samples := max(batch.samples for batch in runner.batches)) > 1:
+        rate += f", the mean of {samples} samples"
+    if len(runner.batches) > 1:
+        return f"throughput is best at batch {size}{on}, with {rate}"
+    latency = units.ms(runner.batches[0].avg_latency.avg)
+    return f"{'a call' if size is None else f'batch {size}'} takes {latency}{on} ({rate})"
+
+
+def _top_fix(report: Report, audit: Audit | None) -> str | None:
+    if fix := best_fix(report):
+        return f"the best fix is {units.speedup(fix.speedup)} as fast: {_quoted(fix.title)}"
+    if any(fix.status == "measured" for fix in report.fixes):
+        return "no fix that was tried is surely faster and within tolerance"
+    if finding := top_finding(audit):
+        return f"top fix: {_quoted(finding.fix)}"
+    return None
+
+
+def _quoted(message: str) -> str:
+    """A message's first sentence, as a clause of ours."""
+    first = one_line(_SENTENCE_END.split(message.strip(), maxsplit=1)[0], _CLAUSE_LIMIT)
+    # Only an ordinary word loses its capital: ONNX and TorchScript keep theirs.
+    ordinary = re.match(r"(A|[A-Z][a-z]+)[ ,](?![A-Z][a-z]+\b)", first)
+    return (first[0].lower() + first[1:] if ordinary else first).rstrip(":")

@@ -1,0 +1,1 @@
+"""Statistics, stopping rules and verdicts, as pure functions of timings."""

@@ -1,0 +1,1 @@
+"""The commands and their flags. Heavy imports are deferred, so that `--help` is fast."""

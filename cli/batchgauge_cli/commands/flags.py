@@ -1,0 +1,61 @@
+"""Lay `submit`'s flags over a config file. Values stay as typed, for the schema to read."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from batchgauge.config.load import read_config
+from batchgauge.config.yaml_reader import load_document
+from batchgauge.errors import InputError
+from batchgauge.quoting import quoted
+
+_INPUT = re.compile(
+    r"((?P<name>[^=]+)=)?(?P<shape>[^=:]+)(:(?P<dtype>[^:]*)(:(?P<low>.+?)\.\.(?P<high>.+))?)?"
+)
+_RIVALS = {
+    "batch_sizes": "max_batch_size",
+    "max_batch_size": "batch_sizes",
+    "baseline.branch": "baseline",
+    "baseline.job": "baseline",
+}
+
+
+def overlay(config: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """`flags` is keyed by `key` or `section.key`. A flag beats the file, and its rival there."""
+    displaced = {_RIVALS.get(key) for key in flags}
+    merged = {key: value for key, value in config.items() if key not in displaced}
+    for path, value in flags.items():
+        section, dot, key = path.partition(".")
+        if not dot:
+            merged[path] = value
+        elif isinstance(present := merged.get(section) or {}, dict):
+            merged[section] = present | {key: value}
+        # A section that is no mapping stays as it is, for the service to refuse by name.
+    return read_config(merged)
+
+
+def pairs(flag: str, texts: Iterable[str], prefix: str = "") -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise _invalid(flag, text, "Write it as KEY=VALUE.")
+        if prefix + key in found:
+            raise _invalid(flag, text, f"{quoted(key)} is given twice: keep one.")
+        found[prefix + key] = value
+    return found
+
+
+def settings(texts: Iterable[str]) -> dict[str, Any]:
+    """`--set` takes YAML, so that any value of the config can be written."""
+    return {key: load_document(value) for key, value in pairs("--set", texts).items()}
+
+
+def input_spec(text: str) -> dict[str, str]:
+    if match := _INPUT.fullmatch(text):
+        return {key: value for key, value in match.groupdict().items() if value}
+    raise _invalid("--input", text, "Write it as 1x3x224x224, or as ids=1x128:int64:0..30522.")
+
+
+def _invalid(flag: str, text: str, hint: str) -> InputError:
+    return InputError("invalid_config", f"{flag} can't take {quoted(text)}.", hint)

@@ -1,0 +1,100 @@
+"""The course of `batchgauge submit`: send, follow, print, write the reports."""
+
+import os
+import signal
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from batchgauge.client import Client, RemoteJob
+from batchgauge.errors import BatchgaugeError
+from batchgauge_cli.exit_codes import ExitCode
+from batchgauge_cli.output.job_view import print_job, print_job_json
+from batchgauge_cli.output.progress import follow, upload_progress
+from batchgauge_cli.output.terminal import note
+
+_CANCEL_S = 5
+
+
+@dataclass(frozen=True)
+class SubmitRun:
+    model: Path
+    settings: dict[str, Any]
+    samples: list[Path]
+    baseline: Path | None
+    idempotency_key: str | None
+
+    def run(
+        self,
+        url: str | None,
+        token: str | None,
+        retry_s: float | None,
+        reports: Mapping[Any, Path | None],
+        no_wait: bool,
+        as_json: bool,
+    ) -> ExitCode:
+        # A CI stops a step with SIGTERM, and its job should not hold a GPU after that.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        job = None
+        with Client(url, token, retry_s=retry_s, on_retry=note) as client:
+            try:
+                job = self._send(client)
+                if no_wait:
+                    print(job.state.model_dump_json(indent=2) if as_json else job.id)
+                    return ExitCode.PASSED
+                note(f"Job {job.id}: {job.url}")
+                follow(job)
+            except KeyboardInterrupt:
+                note(_cancel(job) if job else "Interrupted before a job was queued.")
+                return ExitCode.FAILED
+            (print_job_json if as_json else print_job)(job)
+            _write_reports(job, reports)
+        return ExitCode.of_job(job.state)
+
+    def _send(self, client: Client) -> RemoteJob:
+        with upload_progress() as uploads:
+            job = client.submit(
+                self.model,
+                self.settings,
+                samples=self.samples,
+                baseline=self.baseline,
+                idempotency_key=self.idempotency_key,
+                on_upload=uploads.update,
+            )
+        if self.model not in uploads.files:
+            note(f"The service has {self.model.name} already: upload skipped.")
+        has_baseline = self.baseline or job.state.config.get("baseline")
+        if not has_baseline and "max_slowdown_percent" in (self.settings.get("gate") or {}):
+            note("There is no baseline, so the limit on slowdown checks nothing.")
+        return job
+
+
+def _cancel(job: RemoteJob) -> str:
+    try:
+        job.cancel(retry_s=_CANCEL_S)
+    except (BatchgaugeError, KeyboardInterrupt):
+        return f"Job {job.id} may still be running. Stop it with: batchgauge cancel {job.id}"
+    if job.status in ("succeeded", "failed"):
+        return f"Job {job.id} had already ended."
+    return f"Cancelled job {job.id}."
+
+
+def _write_reports(job: RemoteJob, reports: Mapping[Any, Path | None]) -> None:
+    for format, path in reports.items():
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(job.report_text(format), encoding="utf-8")
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        _append(summary, f"\n{job.report_text('markdown')}")
+    if outputs := os.environ.get("GITHUB_OUTPUT"):
+        _append(outputs, f"job-id={job.id}\nverdict={job.verdict or ''}\n")
+
+
+def _append(path: str, content: str) -> None:
+    try:
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.write(content)
+    except OSError as error:
+        # Nobody asked for it by name, and inside a container the path may not exist.
+        note(f"Could not write to GitHub's {path}: {error.strerror}.")

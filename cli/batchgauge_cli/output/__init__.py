@@ -1,0 +1,1 @@
+"""What the commands print: a job, tables, and progress."""

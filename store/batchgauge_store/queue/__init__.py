@@ -1,0 +1,1 @@
+"""The job queue: submitting, claiming, status changes, fair ordering and wake-ups."""

@@ -1,0 +1,200 @@
+"""A worker's side of a job: the claim, and the writes that its attempt number fences.
+
+After `Unavailable`, repeat the call: a write whose answer was lost does no harm a second time.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from batchgauge.audit import Audit
+from batchgauge.config.schema import Config
+from batchgauge.errors import InputError
+from batchgauge.job import JobError
+from batchgauge.report import Facts, File, Point
+from batchgauge.results import build_results
+from batchgauge_store.blobs import artifacts
+from batchgauge_store.db.database import lock, now, upsert
+from batchgauge_store.db.tables import (
+    IS_QUEUED,
+    IS_RUNNING,
+    documents,
+    job_files,
+    jobs,
+    log_chunks,
+    points,
+)
+from batchgauge_store.errors import AttemptOver
+from batchgauge_store.queue import fairness, transitions
+from batchgauge_store.queue.transitions import JobRow
+from batchgauge_store.queue.workers import WorkerStatus, wake_for
+from batchgauge_store.results import history, outcomes
+from batchgauge_store.store import Store
+
+MAX_EVENTS = 25_000
+"""A child cannot fill the database with progress. Changes of status are always kept."""
+
+_FORGOTTEN = JobError(
+    code="worker_lost",
+    message="The worker lost track of the job.",
+    hint="Submit it again, and see the worker's log.",
+)
+_NOTHING_MEASURED = JobError(
+    code="nothing_measured",
+    message="The job ended without measuring a point.",
+    hint="The report gives a reason for each runner and point.",
+)
+
+
+def claim(store: Store, worker: WorkerStatus) -> "Attempt | None":
+    """Start the next job that fits. None when there is none, or the device has one already."""
+    while True:
+        with store.database.write() as connection:
+            # Claims take turns: who is next depends on what the one before has just started.
+            lock(connection, f"claim:{worker.device_kind}")
+            occupant = transitions.locked(
+                connection, IS_RUNNING, jobs.c.device_id == worker.device_id
+            )
+            if occupant and occupant.worker_id != worker.id:
+                return None
+            if occupant:  # The answer to this worker's last claim was lost.
+                transitions.interrupt(store, connection, occupant, _FORGOTTEN)
+                continue
+            job_id = fairness.next_job(store, connection, worker, now(connection))
+            if job_id is None:
+                return None
+            job = transitions.locked(connection, jobs.c.id == job_id, IS_QUEUED)
+            if job is None:  # Cancelled just now.
+                continue
+            job = transitions.start(store, connection, job, worker)
+            inputs = _inputs(connection, job_id)
+        return Attempt(
+            store,
+            job.id,
+            job.attempts,
+            job.owner,
+            Config.model_validate(job.config),
+            package=inputs["package"][0],
+            samples=inputs["sample"],
+            baseline=next(iter(inputs["baseline"]), None),
+        )
+
+
+def _inputs(connection: sa.Connection, job_id: str) -> dict[str, list[str]]:
+    query = sa.select(job_files).where(job_files.c.job_id == job_id)
+    inputs: dict[str, list[str]] = {"package": [], "sample": [], "baseline": []}
+    for file in sorted(connection.execute(query), key=lambda file: int(file.name)):
+        inputs[file.role].append(file.sha256)
+    return inputs
+
+
+@dataclass
+class Attempt:
+    """One run of a job. Once it is over, every write but the ending raises `AttemptOver`."""
+
+    store: Store = field(repr=False)
+    job_id: str
+    number: int
+    owner: str
+    config: Config = field(repr=False)
+    package: str
+    samples: list[str]
+    baseline: str | None
+    _logged_bytes: int = field(default=0, init=False)
+
+    def check(self) -> None:
+        """A cheap read, to notice a cancellation quickly."""
+        with self.store.database.read() as connection:
+            if connection.scalar(sa.select(jobs.c.id).where(*self._fence)) is None:
+                raise AttemptOver(self.job_id, self.number)
+
+    def renew(self) -> None:
+        with self._writing() as (connection, _):
+            ends_at = now(connection) + timedelta(seconds=self.store.settings.lease_s)
+            connection.execute(sa.update(jobs).where(*self._fence).values(lease_ends_at=ends_at))
+
+    def save_stage(self, stage: str, progress: float) -> None:
+        with self._writing() as (connection, job):
+            if (stage, progress) != (job.stage, job.progress) and job.last_event < MAX_EVENTS:
+                transitions.announce(connection, job, stage=stage, progress=progress)
+
+    def save_point(self, point: Point) -> None:
+        """A second point at one place replaces the first, and keeps its turn."""
+        place = json.dumps([point.model, point.runner, point.sample, point.batch_size])
+        key = {"job_id": self.job_id, "place": hashlib.sha256(place.encode()).hexdigest()[:24]}
+        with self._writing() as (connection, _):
+            upsert(connection, points, key, body=point.model_dump_json())
+
+    def save_facts(self, facts: Facts) -> None:
+        body = facts.model_dump_json()
+        with self._writing() as (connection, _):
+            self._save_document(connection, "facts", body)
+
+    def save_audit(self, audit: Audit) -> None:
+        body = audit.model_dump_json()
+        with self._writing() as (connection, _):
+            self._save_document(connection, "audit", body)
+
+    def append_log(self, data: bytes) -> None:
+        """What goes beyond the log's limit is dropped."""
+        data = data[: self.store.settings.max_log_bytes - self._logged_bytes]
+        if data:
+            with self._writing() as (connection, _):
+                key = {"job_id": self.job_id, "start": self._logged_bytes}
+                upsert(connection, log_chunks, key, data=data)
+            self._logged_bytes += len(data)
+
+    def attach(self, file: File) -> None:
+        """Offer an artifact as one of the job's downloads."""
+        with self._writing() as (connection, _):
+            if not (file.sha256 and artifacts.end_grace(connection, file.sha256)):
+                raise InputError("artifact_missing", f"{file.name} is not among the artifacts.")
+            key = {"job_id": self.job_id, "role": file.kind, "name": file.name}
+            upsert(connection, job_files, key, sha256=file.sha256)
+
+    def finish(self, error: JobError | None = None) -> None:
+        """End the job for good. It succeeds when there is no error and a point was measured."""
+        with self.store.database.write() as connection:
+            job = transitions.locked(connection, *self._fence)
+            if job is None:
+                return
+            facts = outcomes.read_facts(connection, self.job_id)
+            measured = [p for p in outcomes.read_points(connection, self.job_id) if p.measured]
+            if error or not measured:
+                error = error or _NOTHING_MEASURED
+                transitions.end(self.store, connection, job, "failed", error=error)
+                return
+            results = build_results(facts, measured)
+            self._save_document(connection, "results", results.model_dump_json())
+            verdict = facts.gate.verdict if facts.gate else None
+            history.record(connection, job, verdict, facts, measured, self.samples)
+            transitions.end(self.store, connection, job, "succeeded", verdict=verdict)
+
+    def release(self, cause: JobError, *, fault: bool = True) -> None:
+        """Give the job back. Too many faults fail it; a planned stop is no fault."""
+        with self.store.database.write() as connection:
+            job = transitions.locked(connection, *self._fence)
+            if job is None:
+                return
+            transitions.interrupt(self.store, connection, job, cause, fault=fault)
+        wake_for(self.store, job.device_kind, job.gpu)
+
+    @property
+    def _fence(self) -> tuple[sa.ColumnElement[bool], ...]:
+        return (jobs.c.id == self.job_id, jobs.c.attempts == self.number, IS_RUNNING)
+
+    @contextmanager
+    def _writing(self) -> Iterator[tuple[sa.Connection, JobRow]]:
+        with self.store.database.write() as connection:
+            job = transitions.locked(connection, *self._fence)
+            if job is None:
+                raise AttemptOver(self.job_id, self.number)
+            yield connection, job
+
+    def _save_document(self, connection: sa.Connection, kind: str, body: str) -> None:
+        upsert(connection, documents, {"job_id": self.job_id, "kind": kind}, body=body)

@@ -1,0 +1,299 @@
+"""A client's side of a job: create it, read it, cancel it, delete it."""
+
+import secrets
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from batchgauge.config.schema import Config
+from batchgauge.errors import InputError
+from batchgauge.job import ENDED, Job, JobPage, JobStatus, QueuePlace
+from batchgauge.record import Record
+from batchgauge_store.blobs import artifacts
+from batchgauge_store.blobs.local import Incoming
+from batchgauge_store.db.database import lock, now
+from batchgauge_store.db.paging import newest_first
+from batchgauge_store.db.tables import HAS_SUCCEEDED, IS_QUEUED, events, job_files, jobs
+from batchgauge_store.errors import QueueFull, Unavailable, job_not_found
+from batchgauge_store.queue import fairness, transitions
+from batchgauge_store.queue.transitions import JobRow
+from batchgauge_store.queue.workers import wake_for
+from batchgauge_store.store import Store
+
+Input = Incoming | str
+"""A file that has just arrived, or the SHA-256 of an artifact."""
+
+
+@dataclass(frozen=True)
+class Idempotency:
+    key: str
+    request_digest: str
+
+
+@dataclass(frozen=True)
+class NewJob:
+    owner: str
+    config: Config
+    """Resolved."""
+    package: Input
+    samples: Sequence[Input] = ()
+    baseline: Input | None = None
+    idempotency: Idempotency | None = None
+
+
+@dataclass(frozen=True)
+class BaselineJob:
+    id: str
+    package: str
+
+
+class Progress(Record):
+    """A job's state after one change."""
+
+    number: int
+    status: JobStatus
+    stage: str
+    progress: float
+    attempts: int
+    time: datetime
+
+
+def create(store: Store, new: NewJob) -> Job:
+    """Commit the job and its files, then wake a worker. A repeated request returns its job."""
+    baselines = [new.baseline] if new.baseline else []
+    roles = {"package": [new.package], "sample": new.samples, "baseline": baselines}
+    files = {sha256_of(file): file for group in roles.values() for file in group}
+    artifacts.prepare(store, [file for file in files.values() if isinstance(file, Incoming)])
+    with store.database.write() as connection:
+        lock(connection, f"submit:{new.owner}")
+        job = _earlier(connection, new.owner, new.idempotency)
+        if job is None:
+            _require_room(store, connection, new.owner)
+            job = _insert(connection, new)
+            # In one order, so that two jobs with the same files cannot deadlock.
+            for sha256, file in sorted(files.items()):
+                if isinstance(file, Incoming):
+                    artifacts.place(connection, file, new.owner, job.created_at)
+                elif not artifacts.hold(store, connection, sha256):
+                    raise artifact_missing(sha256)
+            links = [
+                {"job_id": job.id, "role": role, "name": str(index), "sha256": sha256_of(file)}
+                for role, group in roles.items()
+                for index, file in enumerate(group)
+            ]
+            connection.execute(sa.insert(job_files), links)
+        # Before the commit: after it, no fault may keep the client from learning of its job.
+        [answer] = _answers(store, connection, [job])
+    wake_for(store, job.device_kind, job.gpu)
+    return answer
+
+
+def sha256_of(file: Input) -> str:
+    return file.sha256 if isinstance(file, Incoming) else file
+
+
+def artifact_missing(sha256: str) -> InputError:
+    return InputError(
+        "artifact_missing",
+        f"You have uploaded no file with the SHA-256 {sha256}.",
+        f"Send it with PUT /artifacts/{sha256}, then submit again.",
+    )
+
+
+def find_repeat(store: Store, owner: str, idempotency: Idempotency) -> Job | None:
+    """The job that the same request made before."""
+    with store.database.read() as connection:
+        job = _earlier(connection, owner, idempotency)
+        return _answers(store, connection, [job])[0] if job else None
+
+
+def require_room(store: Store, owner: str) -> None:
+    with store.database.read() as connection:
+        _require_room(store, connection, owner)
+
+
+def get(store: Store, job_id: str) -> Job:
+    with store.database.read() as connection:
+        job = connection.execute(sa.select(jobs).where(jobs.c.id == job_id)).first()
+        if job is None:
+            raise job_not_found(job_id)
+        return _answers(store, connection, [job])[0]
+
+
+def list_jobs(
+    store: Store,
+    *,
+    status: JobStatus | None = None,
+    name: str | None = None,
+    branch: str | None = None,
+    commit: str | None = None,
+    owner: str | None = None,
+    limit: int = 50,
+    page_token: str | None = None,
+) -> JobPage:
+    """Newest first."""
+    wanted = {"status": status, "name": name, "branch": branch, "commit": commit, "owner": owner}
+    query = sa.select(jobs).where(*(jobs.c[key] == value for key, value in wanted.items() if value))
+    with store.database.read() as connection:
+        rows, token = newest_first(connection, query, jobs.c.number, limit, page_token)
+        return JobPage(jobs=_answers(store, connection, rows), next_page_token=token)
+
+
+def waiting(store: Store, limit: int = 100) -> list[Job]:
+    """The first queued jobs, in the order that they are expected to start in."""
+    with store.database.read() as connection:
+        places = fairness.places(store, connection)
+        first = list(places)[:limit]
+        query = sa.select(jobs).where(jobs.c.id.in_(first), IS_QUEUED)
+        rows = {row.id: row for row in connection.execute(query)}
+    return [_answer(rows[job_id], places[job_id]) for job_id in first if job_id in rows]
+
+
+def backlog(store: Store) -> dict[str, tuple[int, float]]:
+    """For each kind of device, how many jobs are queued and the age of the oldest in seconds."""
+    query = sa.select(jobs.c.device_kind, sa.func.count(), sa.func.min(jobs.c.created_at))
+    with store.database.read() as connection:
+        kinds = connection.execute(query.where(IS_QUEUED).group_by(jobs.c.device_kind)).all()
+        moment = now(connection)
+    return {kind: (count, (moment - oldest).total_seconds()) for kind, count, oldest in kinds}
+
+
+def baseline_of_job(store: Store, job_id: str) -> BaselineJob | None:
+    return _newest_with_package(store, jobs.c.id == job_id)
+
+
+def baseline_of_branch(store: Store, name: str, branch: str) -> BaselineJob | None:
+    return _newest_with_package(store, HAS_SUCCEEDED, jobs.c.name == name, jobs.c.branch == branch)
+
+
+def last_events(store: Store, job_ids: Collection[str]) -> dict[str, tuple[int, bool]]:
+    """For each job that exists, the number of its last event, and whether it has ended."""
+    query = sa.select(jobs.c.id, jobs.c.last_event, jobs.c.status).where(jobs.c.id.in_(job_ids))
+    with store.database.read() as connection:
+        return {row.id: (row.last_event, row.status in ENDED) for row in connection.execute(query)}
+
+
+def events_after(store: Store, job_id: str, number: int, limit: int = 500) -> list[Progress]:
+    query = sa.select(events).where(events.c.job_id == job_id, events.c.number > number)
+    with store.database.read() as connection:
+        rows = connection.execute(query.order_by(events.c.number).limit(limit))
+        return [Progress.model_validate(row, from_attributes=True) for row in rows]
+
+
+def cancel(store: Store, job_id: str) -> Job:
+    """A job that has ended stays as it is. A running one's worker notices, and kills its child."""
+    with store.database.write() as connection:
+        return _answer(_stop(store, connection, job_id), None)
+
+
+def delete(store: Store, job_id: str) -> None:
+    """Cancel the job and remove it, with the files that nothing else needs."""
+    files = sa.select(job_files.c.sha256).where(job_files.c.job_id == job_id)
+    with store.database.write() as connection:
+        _stop(store, connection, job_id)
+        hashes = connection.scalars(files).all()
+        connection.execute(sa.delete(jobs).where(jobs.c.id == job_id))
+    with suppress(Unavailable):  # The job is gone, and the next sweep takes its files.
+        artifacts.collect(store, among=hashes)
+
+
+def delete_expired(store: Store, age: timedelta, batch: int = 200) -> int:
+    """Delete some of the jobs that ended `age` ago, but no branch's newest baseline."""
+    newer = jobs.alias("newer")
+    superseded = sa.exists().where(
+        newer.c.status == sa.literal_column("'succeeded'"),
+        newer.c.name == jobs.c.name,
+        newer.c.branch == jobs.c.branch,
+        newer.c.number > jobs.c.number,
+    )
+    with store.database.write() as connection:
+        expired = sa.select(jobs.c.number).where(
+            jobs.c.finished_at < now(connection) - age,
+            sa.or_(~HAS_SUCCEEDED, jobs.c.branch.is_(None), superseded),
+        )
+        numbers = connection.scalars(expired.limit(batch).with_for_update(skip_locked=True)).all()
+        return connection.execute(sa.delete(jobs).where(jobs.c.number.in_(numbers))).rowcount
+
+
+def _insert(connection: sa.Connection, new: NewJob) -> JobRow:
+    config, moment = new.config, now(connection)
+    row = {
+        # The letter keeps YAML from reading an id as a number.
+        "id": f"j{secrets.token_hex(7)}",
+        "name": config.name,
+        "owner": new.owner,
+        "branch": config.labels.get("branch"),
+        "commit": config.labels.get("commit"),
+        "config": config.model_dump(mode="json"),
+        "device_kind": config.target_device,
+        "gpu": config.gpu.lower() if config.gpu else None,
+        "niceness": -config.priority,
+        "idempotency_key": new.idempotency and new.idempotency.key,
+        "request_digest": new.idempotency and new.idempotency.request_digest,
+        "status": "queued",
+        "stage": "queued",
+        "progress": 0,
+        "last_event": 1,
+        "attempts": 0,
+        "faults": 0,
+        "created_at": moment,
+    }
+    job = connection.execute(sa.insert(jobs).returning(jobs), row).one()
+    transitions.add_event(connection, job)
+    fairness.open_share(connection, job.device_kind, job.owner, moment)
+    return job
+
+
+def _earlier(connection: sa.Connection, owner: str, given: Idempotency | None) -> JobRow | None:
+    if given is None:
+        return None
+    query = sa.select(jobs).where(jobs.c.idempotency_key == given.key, jobs.c.owner == owner)
+    job = connection.execute(query).first()
+    if job is not None and job.request_digest != given.request_digest:
+        raise InputError(
+            "idempotency_key_reused",
+            f"This Idempotency-Key made job {job.id}, from other files or another config.",
+            "Use a new key for a new request.",
+        )
+    return job
+
+
+def _require_room(store: Store, connection: sa.Connection, owner: str) -> None:
+    limit = store.settings.max_queued_jobs
+    queued = sa.select(sa.func.count()).where(IS_QUEUED, jobs.c.owner == owner)
+    if connection.execute(queued).scalar_one() >= limit:
+        raise QueueFull(
+            "too_many_queued_jobs",
+            f"{owner} has {limit:,} queued jobs, the most that max_queued_jobs allows.",
+            "Wait for some to start, or cancel some.",
+        )
+
+
+def _newest_with_package(store: Store, *conditions: sa.ColumnElement[bool]) -> BaselineJob | None:
+    query = sa.select(jobs.c.id, job_files.c.sha256).join_from(jobs, job_files)
+    query = query.where(job_files.c.role == "package", *conditions)
+    with store.database.read() as connection:
+        row = connection.execute(query.order_by(jobs.c.number.desc()).limit(1)).first()
+    return BaselineJob(*row) if row else None
+
+
+def _stop(store: Store, connection: sa.Connection, job_id: str) -> JobRow:
+    job = transitions.locked(connection, jobs.c.id == job_id)
+    if job is None:
+        raise job_not_found(job_id)
+    return job if job.status in ENDED else transitions.end(store, connection, job, "cancelled")
+
+
+def _answers(store: Store, connection: sa.Connection, rows: Sequence[JobRow]) -> list[Job]:
+    queued = {row.id for row in rows if row.status == "queued"}
+    places = fairness.places(store, connection, queued) if queued else {}
+    # A job that was claimed between the two reads was next.
+    first = QueuePlace(position=1, reason=None)
+    return [_answer(row, places.get(row.id, first) if row.id in queued else None) for row in rows]
+
+
+def _answer(row: JobRow, place: QueuePlace | None) -> Job:
+    return Job.model_validate({**row._mapping, "labels": row.config["labels"], "queue": place})

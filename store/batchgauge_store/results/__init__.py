@@ -1,0 +1,1 @@
+"""What jobs have produced: results and reports, history rows, and counters for metrics."""

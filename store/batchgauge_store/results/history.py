@@ -1,0 +1,183 @@
+"""One flat row for each point of a succeeded job, and the series that it may be drawn in."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import Field
+
+from batchgauge.config.schema import Config
+from batchgauge.job import Verdict
+from batchgauge.record import Record
+from batchgauge.report import Facts, Point, PointStatus
+from batchgauge_store.db.database import now
+from batchgauge_store.db.paging import newest_first
+from batchgauge_store.db.tables import HAS_SUCCEEDED, history, jobs
+from batchgauge_store.store import Store
+
+# These choose which points are measured, or what is done with them, and change no figure.
+# Any other key splits a series, so a new one errs on the safe side.
+_NEUTRAL_KEYS = {
+    *("name", "labels", "priority", "timeout_s", "verbose", "target_device", "gpu"),
+    *("target_formats", "runners", "dims", "max_batch_size", "batch_sizes"),
+    *("throughput_cutoff_threshold", "throughput_backoff_limit", "baseline", "gate", "try_fixes"),
+}
+_SETUP_FACTS = {
+    *("device_kind", "device_name", "versions"),
+    *("threads", "flush_denormal", "tf32_matmul", "tf32_convolution"),
+}
+
+
+class HistoryRow(Record):
+    time: datetime = Field(description="When the job ended.")
+    job_id: str
+    name: str
+    branch: str | None
+    commit: str | None
+    verdict: Verdict | None
+    series: str = Field(description="Equal for the rows that may share a line.")
+    series_label: str = Field(description="The series in words. Unique to it.")
+    setup: str = Field(description="Equal for the same device model, versions and settings.")
+    device: str
+    device_id: str
+    versions: str
+    settings: str = Field(description="The measurement's settings that differ from the defaults.")
+    model: str
+    runner: str
+    sample: int
+    shapes: str
+    batch_size: int | None
+    status: PointStatus
+    avg_latency_ms: float | None
+    p50_latency_ms: float | None
+    p90_latency_ms: float | None
+    p95_latency_ms: float | None
+    p99_latency_ms: float | None
+    throughput: float | None
+    peak_memory_bytes: int | None
+    energy_joules: float | None
+
+
+class HistoryPage(Record):
+    rows: list[HistoryRow]
+    next_page_token: str | None = None
+
+
+class Name(Record):
+    name: str
+    jobs: int
+    last_time: datetime
+
+
+class Series(Record):
+    latest: HistoryRow
+    rows: int
+
+
+def record(
+    connection: sa.Connection,
+    job: sa.Row[Any],
+    verdict: Verdict | None,
+    facts: Facts,
+    points: Sequence[Point],
+    sample_hashes: Sequence[str],
+) -> None:
+    environment = facts.environment
+    # Without defaults, so that a key added by a later release does not break every line.
+    config = Config.model_validate(job.config)
+    settings = config.model_dump(mode="json", exclude=_NEUTRAL_KEYS, exclude_defaults=True)
+    setup = _digest(settings, environment.model_dump(include=_SETUP_FACTS))
+    shared = {
+        "time": now(connection),
+        "job_id": job.id,
+        "name": job.name,
+        "branch": job.branch,
+        "commit": job.commit,
+        "verdict": verdict,
+        "setup": setup,
+        "device": environment.device_name,
+        "device_id": environment.device_id,
+        "versions": ", ".join(f"{k} {v}" for k, v in sorted(environment.versions.items())),
+        "settings": ", ".join(f"{k}: {json.dumps(v)}" for k, v in settings.items())[:500],
+    }
+    rows = []
+    for point in points:
+        shapes = facts.samples.get(point.sample, {})
+        sample_file = sample_hashes[point.sample : point.sample + 1]
+        place = [point.model, point.runner, point.sample, point.batch_size]
+        series = _digest(setup, place, shapes, sample_file)
+        row = HistoryRow(
+            **shared,
+            **point.model_dump(),
+            series=series,
+            series_label=f"{point.place}, {environment.device_name} [{series[:6]}]",
+            shapes=", ".join(f"{name} {shape}" for name, shape in shapes.items())[:500],
+            avg_latency_ms=point.avg_latency,
+            p50_latency_ms=point.p50_latency,
+            p90_latency_ms=point.p90_latency,
+            p95_latency_ms=point.p95_latency,
+            p99_latency_ms=point.p99_latency,
+        )
+        columns = row.model_dump(include=set(history.c.keys()))
+        rows.append({**columns, "body": row.model_dump_json()})
+    connection.execute(sa.insert(history), rows)
+
+
+def list_rows(
+    store: Store,
+    name: str,
+    *,
+    branch: str | None = None,
+    series: str | None = None,
+    model: str | None = None,
+    runner: str | None = None,
+    sample: int | None = None,
+    batch_size: int | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    limit: int = 1000,
+    page_token: str | None = None,
+) -> HistoryPage:
+    """Newest first."""
+    query = sa.select(history.c.number, history.c.body).where(history.c.name == name)
+    wanted = {"branch": branch, "series": series, "model": model, "runner": runner}
+    for key, value in {**wanted, "sample": sample, "batch_size": batch_size}.items():
+        if value not in (None, ""):
+            query = query.where(history.c[key] == value)
+    if since:
+        query = query.where(history.c.time >= since)
+    if until:
+        query = query.where(history.c.time <= until)
+    with store.database.read() as connection:
+        found, token = newest_first(connection, query, history.c.number, limit, page_token)
+    rows = [HistoryRow.model_validate_json(row.body) for row in found]
+    return HistoryPage(rows=rows, next_page_token=token)
+
+
+def list_series(store: Store, name: str, *, branch: str | None = None) -> list[Series]:
+    """The lines that a name has, the most recently continued first."""
+    groups = sa.select(sa.func.max(history.c.number).label("last"), sa.func.count().label("size"))
+    groups = groups.where(history.c.name == name).group_by(history.c.series)
+    if branch:
+        groups = groups.where(history.c.branch == branch)
+    each = groups.subquery()
+    query = sa.select(history.c.body, each.c.size).join(each, history.c.number == each.c.last)
+    with store.database.read() as connection:
+        found = connection.execute(query.order_by(history.c.number.desc())).all()
+    return [Series(latest=HistoryRow.model_validate_json(body), rows=n) for body, n in found]
+
+
+def list_names(store: Store, limit: int = 500) -> list[Name]:
+    """The names that have a history, the most recently continued first."""
+    last_time = sa.func.max(jobs.c.finished_at)
+    names = sa.select(jobs.c.name, sa.func.count(), last_time).where(HAS_SUCCEEDED)
+    query = names.group_by(jobs.c.name).order_by(last_time.desc()).limit(limit)
+    with store.database.read() as connection:
+        return [Name(name=name, jobs=n, last_time=at) for name, n, at in connection.execute(query)]
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

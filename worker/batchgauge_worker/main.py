@@ -1,0 +1,120 @@
+"""A worker's process: its parts put together, its signals, and its end."""
+
+import logging
+import os
+import secrets
+import signal
+import tempfile
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import sqlalchemy as sa
+
+from batchgauge_migrations import require_current
+from batchgauge_store.errors import Unavailable
+from batchgauge_store.queue.maintenance import sweeping
+from batchgauge_store.queue.workers import WorkerStatus
+from batchgauge_store.settings import Settings
+from batchgauge_store.store import Store
+from batchgauge_worker import wakeups
+from batchgauge_worker.claim_loop import ClaimLoop
+from batchgauge_worker.devices import WorkerDevice, check_compute_mode, find_device
+from batchgauge_worker.heartbeat import Heartbeat
+from batchgauge_worker.launcher.folders import own_folder
+from batchgauge_worker.launcher.supervisor import ChildOptions, Supervisor
+from batchgauge_worker.settings import WorkerSettings
+from batchgauge_worker.shutdown import Shutdown
+from batchgauge_worker.transfers import Artifacts, SharedFolder, ThroughApi
+
+log = logging.getLogger(__name__)
+
+
+def run(device_name: str, settings: Settings, *, until_stdin_closes: bool = False) -> None:
+    """Serves one device until SIGTERM or SIGINT, and then finishes the job in hand."""
+    own = WorkerSettings()
+    device = find_device(device_name, own.host_name)
+    check_compute_mode(device)
+    shutdown = Shutdown(own.drain_timeout_s)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: shutdown.request())
+    if until_stdin_closes:
+        threading.Thread(target=_follow_stdin, args=[shutdown], daemon=True).start()
+    status = WorkerStatus(
+        id=secrets.token_hex(6),
+        host=own.host_name,
+        device_kind=device.kind,
+        device_id=device.id,
+        device_name=device.name,
+        memory_bytes=device.memory_bytes,
+    )
+    settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with ExitStack() as stack:
+        store = stack.enter_context(Store(settings))
+        _wait_for_database(store, shutdown)
+        folder = stack.enter_context(own_folder(settings.data_dir / "work"))
+        supervisor = Supervisor(device, folder, _child_options(settings, own))
+        stack.callback(supervisor.close)
+        heartbeat = stack.enter_context(Heartbeat(store, status, shutdown, own.health_file))
+        stack.enter_context(sweeping(store))
+        wakeups.listen(settings, device.id, shutdown.wake)
+        artifacts = _artifacts(stack, store, own, device, shutdown)
+        lock_dir = own.lock_dir or _default_lock_dir(device, settings)
+        ClaimLoop(store, own, status, supervisor, artifacts, heartbeat, shutdown, lock_dir).run()
+    log.info("The worker has stopped.", extra={"device_id": device.id})
+
+
+def _follow_stdin(shutdown: Shutdown) -> None:
+    while os.read(0, 1024):
+        pass
+    shutdown.request(at_once=True)
+
+
+def _wait_for_database(store: Store, shutdown: Shutdown) -> None:
+    while not shutdown.requested:
+        try:
+            require_current(store.database)
+            return
+        except Unavailable as outage:
+            log.warning("The worker is waiting. %s", outage)
+        shutdown.sleep(2)
+
+
+def _child_options(settings: Settings, own: WorkerSettings) -> ChildOptions:
+    hidden = [settings.data_dir]
+    if (url := sa.make_url(settings.database)).get_backend_name() == "sqlite":
+        hidden += [Path(f"{url.database}{suffix}") for suffix in ("", "-wal", "-shm")]
+    return ChildOptions(
+        module=own.child_module,
+        sandbox=own.sandbox,
+        limits=settings.limits,
+        max_memory_bytes=own.max_job_memory_bytes,
+        max_disk_bytes=own.max_job_disk_bytes,
+        variables=own.child_variables,
+        readable=own.child_readable,
+        hidden=hidden,
+    )
+
+
+def _artifacts(
+    stack: ExitStack, store: Store, own: WorkerSettings, device: WorkerDevice, shutdown: Shutdown
+) -> Artifacts:
+    url, token = store.settings.url, store.settings.token
+    if url is None:
+        return SharedFolder(store, shutdown)
+    headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
+    timeout = httpx.Timeout(120, connect=5)
+    return ThroughApi(
+        stack.enter_context(httpx.Client(base_url=url, headers=headers, timeout=timeout)),
+        store.settings.data_dir / "cache" / device.filename,
+        max_cache_bytes=own.max_cache_bytes,
+        patience_s=own.transfer_timeout_s,
+    )
+
+
+def _default_lock_dir(device: WorkerDevice, settings: Settings) -> Path:
+    # Two services on one host share its GPUs, whatever their data folders.
+    if device.kind == "cuda":
+        return Path(tempfile.gettempdir())
+    return settings.data_dir / "locks"

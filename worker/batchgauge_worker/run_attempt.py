@@ -1,0 +1,176 @@
+"""One attempt at a job, top to bottom: inputs, child, events, files, ending."""
+
+import errno
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from batchgauge.job import GpuProcess, JobError
+from batchgauge.protocol import Upload
+from batchgauge.report import Facts, File, Notice
+from batchgauge_store.errors import AttemptOver, Unavailable
+from batchgauge_store.queue.attempts import Attempt
+from batchgauge_store.queue.workers import WorkerStatus
+from batchgauge_worker.event_writer import EventWriter
+from batchgauge_worker.launcher.child_process import WorkerError
+from batchgauge_worker.launcher.folders import disk_is_full
+from batchgauge_worker.launcher.supervisor import STOPPED, Supervisor
+from batchgauge_worker.shutdown import Shutdown
+from batchgauge_worker.transfers import Artifacts
+
+log = logging.getLogger(__name__)
+
+_MAX_FILES = 100
+_DISK_FULL = ("disk_full", "The worker's disk is full.", "Free some space in its data folder.")
+_WORKER_STOPPED = JobError(code="worker_stopped", message="The job's worker was told to stop.")
+
+
+class _OutOfTime(Exception):
+    """The worker is stopping, and can wait for the job no longer."""
+
+
+class _NotKept(Exception):
+    """Why one of the job's files cannot be stored."""
+
+
+@dataclass
+class Execution:
+    attempt: Attempt
+    worker: WorkerStatus
+    supervisor: Supervisor
+    artifacts: Artifacts
+    shutdown: Shutdown
+    over: threading.Event
+    """Set when the job was cancelled or given to another worker."""
+    device_lock: int
+    _warnings: list[Notice] = field(default_factory=list, init=False)
+
+    def run(self) -> bool:
+        """Ends the job, or gives it back for another attempt. False after a fault of our own."""
+        context = {"job_id": self.attempt.job_id, "attempt": self.attempt.number}
+        log.info("The job has started.", extra=context)
+        try:
+            error = self._profile()
+            self.shutdown.persist(partial(self.attempt.finish, error))
+            log.info("The job has ended.", extra=context | ({"code": error.code} if error else {}))
+        except AttemptOver:
+            log.info("The job was cancelled, or given to another worker.", extra=context)
+        except _OutOfTime:
+            self.shutdown.persist(partial(self.attempt.release, _WORKER_STOPPED, fault=False))
+        except Unavailable:
+            raise  # The worker is stopping in an outage. The lease will run out.
+        except Exception as error:
+            if not isinstance(error, WorkerError):
+                log.exception("The worker failed.", extra=context)
+            self.shutdown.persist(partial(self.attempt.release, _as_fault(error)))
+            return False
+        finally:
+            self.supervisor.clean()
+        return True
+
+    def _profile(self) -> JobError | None:
+        attempt = self.attempt
+        wanted = {attempt.package, *attempt.samples, *filter(None, [attempt.baseline])}
+        paths = self.artifacts.fetch(wanted, self._check)
+        uploads = {sha256: Upload(path=path, sha256=sha256) for sha256, path in paths.items()}
+        with EventWriter(attempt, self.shutdown, self._complete) as recorder:
+            error = self.supervisor.run(
+                attempt.config,
+                uploads[attempt.package],
+                samples=[uploads[sample] for sample in attempt.samples],
+                baseline=uploads[attempt.baseline] if attempt.baseline else None,
+                on_event=recorder.add_event,
+                on_log=recorder.add_log,
+                should_stop=lambda: bool(
+                    self.over.is_set() or self.shutdown.overdue or recorder.failure
+                ),
+                device_lock=self.device_lock,
+            )
+            # Judged now: storing may last until someone has made room.
+            if error and error is not STOPPED and self._lacked_room(error):
+                raise WorkerError(*_DISK_FULL)
+        if error is STOPPED:
+            self._check()
+
+        self._warn_of(self.worker.other_processes or self.supervisor.device.processes())
+        files = list(self._store_files(recorder.facts.files))
+        facts = self._complete(recorder.facts).model_copy(update={"files": files})
+        self.shutdown.persist(partial(attempt.save_facts, facts))
+        return error
+
+    def _check(self) -> None:
+        if self.over.is_set():
+            raise AttemptOver(self.attempt.job_id, self.attempt.number)
+        if self.shutdown.overdue:
+            raise _OutOfTime
+
+    def _lacked_room(self, error: JobError) -> bool:
+        if error.code == "disk_limit":
+            return False
+        return os.strerror(errno.ENOSPC) in error.message or disk_is_full(self.supervisor.folder)
+
+    def _complete(self, facts: Facts) -> Facts:
+        """Adds what the child cannot know or be trusted with. No file is listed until stored."""
+        environment = facts.environment.model_copy(
+            update={
+                "host": self.worker.host,
+                "isolation": self.worker.isolation,
+                "device_kind": self.worker.device_kind,
+                "device_id": self.worker.device_id,
+                "device_name": facts.environment.device_name or self.worker.device_name,
+                "versions": facts.environment.versions or self.worker.versions,
+            }
+        )
+        warnings = [*facts.warnings, *self._warnings]
+        return facts.model_copy(
+            update={"environment": environment, "files": [], "warnings": warnings}
+        )
+
+    def _warn_of(self, others: list[GpuProcess]) -> None:
+        if others:
+            pids = ", ".join(str(process.pid) for process in others)
+            message = (
+                f"Other processes were on the GPU (pid {pids}), so the timings may be too slow. "
+                "Stop them and run the job again."
+            )
+            self._warnings.append(Notice(code="gpu_shared", message=message))
+
+    def _store_files(self, offered: list[File]) -> Iterator[File]:
+        """A file that cannot be kept costs the job a download, not its measurements."""
+        for file in {file.name: file for file in offered[:_MAX_FILES]}.values():
+            try:
+                yield self._store_file(file)
+            except _NotKept as reason:
+                message = f"{file.name} was not kept. {reason}"
+                self._warnings.append(Notice(code="file_not_kept", message=message))
+
+    def _store_file(self, file: File) -> File:
+        path = self.supervisor.outputs / file.name
+        # The worker can read what the child cannot, so it follows no link that the child made.
+        if not path.is_file() or path.resolve() != path:
+            raise _NotKept("The job did not write it.")
+        size_bytes = path.stat().st_size
+        if size_bytes > self.attempt.store.settings.max_upload_bytes:
+            raise _NotKept("It is larger than BATCHGAUGE_MAX_UPLOAD_BYTES.")
+        try:
+            sha256 = self.artifacts.put(path, self._check)
+        except WorkerError as error:
+            raise _NotKept(str(error)) from error
+        stored = file.model_copy(update={"sha256": sha256, "size_bytes": size_bytes})
+        self.shutdown.persist(partial(self.attempt.attach, stored))
+        return stored
+
+
+def _as_fault(error: Exception) -> JobError:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        error = WorkerError(*_DISK_FULL)
+    if isinstance(error, WorkerError):
+        return JobError.of(error)
+    return JobError(
+        code="worker_fault",
+        message=f"The worker failed with {type(error).__name__}.",
+        hint="The worker's log has the details, under the job's id.",
+    )
