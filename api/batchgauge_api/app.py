@@ -34,8 +34,7 @@ def create_app(settings: Settings) -> FastAPI:
     app.openapi = cache(lambda: openapi.describe(app))  # type: ignore[method-assign]
 
     problems.install(app)
-    for router in (service.open_router, outcomes.results_router):
-        app.include_router(router, responses=openapi.PROBLEMS)
+    app.include_router(service.open_router, responses=openapi.PROBLEMS)
     for feature in (jobs, outcomes, events, artifacts, history, service):
         app.include_router(feature.router, dependencies=[AUTHENTICATED], responses=openapi.PROBLEMS)
     dashboard.install(app)

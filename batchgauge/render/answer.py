@@ -8,15 +8,15 @@ from batchgauge.audit import Audit, Finding
 from batchgauge.comparison import Check, ComparedPoint, Fix
 from batchgauge.job import Job
 from batchgauge.render import units
-from batchgauge.render.text import one_line
 from batchgauge.report import Report, RunnerSummary
+from batchgauge.text import one_line
 
 _Judged = TypeVar("_Judged", Check, ComparedPoint)
 
 _CLAUSE_LIMIT = 200
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?](?:\s|$)")
 _OUTCOMES = {"pass": "passed", "fail": "failed", "inconclusive": "is inconclusive"}
-_GRAVITY = {"fail": 0, "inconclusive": 1, "pass": 2}
+_ORDER = {"fail": 0, "inconclusive": 1, "pass": 2}
 
 
 def headline(job: Job, report: Report, audit: Audit | None) -> str:
@@ -39,10 +39,6 @@ def best_fix(report: Report) -> Fix | None:
     return next((fix for fix in report.fixes if fix.best), None)
 
 
-def ranked_fixes(report: Report) -> list[Fix]:
-    return sorted(report.fixes, key=lambda f: (not f.best, not f.recommended, -(f.speedup or 0)))
-
-
 def top_finding(audit: Audit | None) -> Finding | None:
     """The first of the ranked findings that is worth acting on."""
     for finding in audit.findings if audit else []:
@@ -54,11 +50,11 @@ def top_finding(audit: Audit | None) -> Finding | None:
 
 def worst_point(report: Report) -> ComparedPoint | None:
     points = report.comparison.points if report.comparison else []
-    return min(points, key=lambda p: (_GRAVITY[p.verdict], -(p.change_percent or 0)), default=None)
+    return min(points, key=lambda p: (_ORDER[p.verdict], -(p.change_percent or 0)), default=None)
 
 
-def gravest_first(judged: Iterable[_Judged]) -> list[_Judged]:
-    return sorted(judged, key=lambda item: _GRAVITY[item.verdict])
+def failures_first(judged: Iterable[_Judged]) -> list[_Judged]:
+    return sorted(judged, key=lambda item: _ORDER[item.verdict])
 
 
 def _sentence(*clauses: str | None) -> str:
@@ -130,7 +126,7 @@ def _top_fix(report: Report, audit: Audit | None) -> str | None:
     if fix := best_fix(report):
         return f"the best fix is {units.speedup(fix.speedup)} as fast: {_quoted(fix.title)}"
     if any(fix.status == "measured" for fix in report.fixes):
-        return "no fix that was tried is surely faster and within tolerance"
+        return "no fix that was tried is both measurably faster and within tolerance"
     if finding := top_finding(audit):
         return f"top fix: {_quoted(finding.fix)}"
     return None

@@ -4,8 +4,8 @@ import json
 
 from batchgauge.audit import Audit
 from batchgauge.job import Job
-from batchgauge.render.text import one_line
 from batchgauge.report import Point, Report
+from batchgauge.text import one_line
 
 _NS_IN_MS = 1e6
 # Bencher takes names of 1,024 bytes, and a character takes up to four.

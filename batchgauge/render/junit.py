@@ -9,8 +9,8 @@ from batchgauge.audit import Audit
 from batchgauge.job import Job, Verdict
 from batchgauge.render import units
 from batchgauge.render.answer import headline
-from batchgauge.render.text import one_line, printable
 from batchgauge.report import Point, Report
+from batchgauge.text import one_line, printable
 
 _Problem = Literal["failure", "error", "skipped"]
 

@@ -1,9 +1,9 @@
-"""Pieces of GitHub's and GitLab's Markdown in which foreign text stays text."""
+"""Pieces of GitHub's and GitLab's Markdown in which users' text is never read as markup."""
 
 import re
 from collections.abc import Sequence
 
-from batchgauge.render.text import clipped, one_line, printable, spans
+from batchgauge.text import clipped, one_line, printable, spans
 
 # Markup, and what starts a link with no markup at all: `://` and `www.`.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|~&$]|:(?=\S)|(?<=www)\.|^[-+=/#]|(?<=\d)[.)](?= |$)", re.I)
@@ -44,21 +44,16 @@ def _fence(content: str, at_least: int) -> str:
     return "`" * max(at_least, longest + 1)
 
 
-def table(columns: Sequence[str], rows: Sequence[Sequence[str]], left_out: int = 0) -> str:
+def table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Cells are Markdown already. A column whose title ends in `:` is set to the right."""
     rule = ["--:" if column.endswith(":") else ":--" for column in columns]
     lines = [[column.removesuffix(":") for column in columns], rule, *rows]
-    grid = "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
-    return f"{grid}\n\n{more(left_out)}" if left_out > 0 else grid
+    return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
 
 
 def _cell(markdown: str) -> str:
     # A bar ends a cell even inside a code span.
     return re.sub(r"(?<!\\)\|", r"\\|", markdown)
-
-
-def more(left_out: int) -> str:
-    return f"_And {left_out:,} more in the full report._"
 
 
 def folded(title: str, body: str) -> str:

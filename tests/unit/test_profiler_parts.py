@@ -13,8 +13,8 @@ from torch import nn
 from batchgauge.config.runners import RUNNERS
 from batchgauge.errors import ModelError
 from batchgauge_profiling.devices import CudaDevice, Reading
-from batchgauge_profiling.models.loading import ModelFile, load_model
 from batchgauge_profiling.failures import gist, is_out_of_memory
+from batchgauge_profiling.models.loading import ModelFile, load_model
 from batchgauge_profiling.models.placement import Placement
 from batchgauge_profiling.outputs import output_error, to_arrays
 from batchgauge_profiling.runners.onnx import CPU, CUDA, judge_placement, require_onnx

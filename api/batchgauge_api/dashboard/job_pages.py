@@ -9,10 +9,10 @@ import yaml
 from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse
 
-from batchgauge.comparison import Change
 from batchgauge.job import Job
 from batchgauge.render import units
-from batchgauge.render.answer import gravest_first
+from batchgauge.render.sections import sections
+from batchgauge.render.sections.layers import slowest
 from batchgauge.report import Layer, Report
 from batchgauge_api.dashboard.charts.comparison import comparison_chart
 from batchgauge_api.dashboard.charts.model import colour
@@ -31,7 +31,7 @@ router = page_router(prefix="/ui/jobs/{job_id}")
 
 
 @dataclass(frozen=True)
-class _Subject:
+class _JobPage:
     """The job that a page is about, and the frame that all its pages share."""
 
     request: Request
@@ -44,25 +44,25 @@ class _Subject:
         return render(self.request, f"job/{template}", **context)
 
 
-def _subject(request: Request, store: PageStore, visitor: Visitor, job_id: str) -> _Subject:
+def _job_page(request: Request, store: PageStore, visitor: Visitor, job_id: str) -> _JobPage:
     job = jobs.get(store, job_id)
-    return _Subject(request, job, outcomes.report(store, job), may_change(visitor, job))
+    return _JobPage(request, job, outcomes.report(store, job), may_change(visitor, job))
 
 
-Subject = Annotated[_Subject, Depends(_subject)]
+JobPage = Annotated[_JobPage, Depends(_job_page)]
 
 
 @router.get("")
-def overview(subject: Subject, store: PageStore, visitor: Visitor) -> HTMLResponse:
-    job, report = subject.job, subject.report
-    log = outcomes.log_text(store, job.id)
-    return subject.render(
+def overview(view: JobPage, store: PageStore, visitor: Visitor) -> HTMLResponse:
+    job, report = view.job, view.report
+    log, audit = outcomes.log_text(store, job.id), outcomes.audit(store, job.id)
+    return view.render(
         "overview.html",
-        audit=outcomes.audit(store, job.id),
+        audit=audit,
+        sections=sections(report, audit, "overview"),
         can_download_models=may_download_model(visitor, job),
         charts=sweep_charts(report),
         shares=_shares_by_operator(report.layers),
-        slowest=_slowest_first(report.layers)[:_MOST_ROWS],
         sample_shapes=_sample_shapes(report),
         stages=", ".join(f"{name} {units.duration(s)}" for name, s in report.stages.items()),
         config_text=yaml.safe_dump(job.config, sort_keys=False, allow_unicode=True),
@@ -71,34 +71,28 @@ def overview(subject: Subject, store: PageStore, visitor: Visitor) -> HTMLRespon
 
 
 @router.get("/comparison")
-def comparison(subject: Subject, page: int = 1) -> HTMLResponse:
-    compared, gate = subject.report.comparison, subject.report.gate
-    points = compared.points if compared else []
-    # A slowdown check says what its point's row says.
-    checks = [c for c in gate.checks if c.check != "slowdown" or not points] if gate else []
-    return subject.render(
+def comparison(view: JobPage, page: int = 1) -> HTMLResponse:
+    compared, shown = view.report.comparison, sections(view.report, None, "comparison")
+    return view.render(
         "comparison.html",
         chart=compared and comparison_chart(compared),
-        page=page_of(gravest_first(points), page),
-        checks=gravest_first(checks),
-        layers=_largest(compared.layers) if compared else [],
-        operators=_largest(compared.operators) if compared else [],
+        sections=shown,
+        page=page_of(shown["compared_points"].rows if "compared_points" in shown else [], page),
     )
 
 
 @router.get("/points")
-def points(subject: Subject, page: int = 1) -> HTMLResponse:
-    return subject.render("points.html", page=page_of(subject.report.points, page))
+def points(view: JobPage, page: int = 1) -> HTMLResponse:
+    shown = sections(view.report, None, "points")
+    section, rows = shown.pop("points", None), page_of(view.report.points, page)
+    return view.render("points.html", section=section, others=shown.values(), page=rows)
 
 
 @router.get("/layers")
-def layers(subject: Subject, find: str = "", page: int = 1) -> HTMLResponse:
-    found = [
-        layer
-        for layer in _slowest_first(subject.report.layers)
-        if find.casefold() in f"{layer.path} {layer.type}".casefold()
-    ]
-    return subject.render("layers.html", find=find, page=page_of(found, page))
+def layers(view: JobPage, find: str = "", page: int = 1) -> HTMLResponse:
+    section = slowest(view.report, None)
+    found = [x for x in section.rows if find.casefold() in f"{x.path} {x.type}".casefold()]
+    return view.render("layers.html", section=section, find=find, page=page_of(found, page))
 
 
 @dataclass(frozen=True)
@@ -123,16 +117,6 @@ def _shares_by_operator(layers: Sequence[Layer]) -> list[_Share]:
     if start < 0.999:
         shares.append(_Share("the rest", "series-rest", start, 1 - start))
     return shares
-
-
-def _slowest_first(layers: Sequence[Layer]) -> list[Layer]:
-    return sorted(layers, key=lambda layer: -layer.time_ms)
-
-
-def _largest(changes: Sequence[Change]) -> list[Change]:
-    """The largest changes in either direction, the largest rise first."""
-    largest = sorted(changes, key=lambda change: -abs(change.change_ms))[:_MOST_ROWS]
-    return sorted(largest, key=lambda change: -change.change_ms)
 
 
 def _sample_shapes(report: Report) -> list[tuple[str, str]]:

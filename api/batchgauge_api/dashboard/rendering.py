@@ -9,12 +9,11 @@ from urllib.parse import quote, urlencode
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
+from batchgauge import text
 from batchgauge.job import Job
-from batchgauge.render import answer, text, units
+from batchgauge.render import answer, units
 from batchgauge_api.dashboard.assets import asset_url, plotly_style_ids
-from batchgauge_api.dashboard.charts.model import Chart
 
 _Row = TypeVar("_Row")
 
@@ -74,12 +73,6 @@ def _seconds_run(job: Job) -> float | None:
     return (job.finished_at - job.started_at).total_seconds()
 
 
-def _chart_json(chart: Chart) -> Markup:
-    """For an attribute in single quotes, where JSON's many double quotes need no escaping."""
-    json = chart.model_dump_json(exclude_none=True, exclude={"title", "note"})
-    return Markup(json.replace("&", "&amp;").replace("'", "&#39;").replace("<", "&lt;"))
-
-
 def _printable(value: object) -> object:
     return text.printable(value) if type(value) is str else value
 
@@ -92,7 +85,8 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters.update(chart_json=_chart_json, seconds_run=_seconds_run)
+_templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+_templates.filters.update(seconds_run=_seconds_run)
 _templates.globals.update(
     answer=answer,
     figures=units,

@@ -7,7 +7,7 @@ from batchgauge import render
 from batchgauge.audit import Audit
 from batchgauge.job import Job
 from batchgauge.report import Report
-from batchgauge.results import ProfilingResults
+from batchgauge.results import ProfilingResults, build_results
 from batchgauge_api import openapi
 from batchgauge_api.problems import Problem
 from batchgauge_api.security import access
@@ -16,8 +16,6 @@ from batchgauge_store.queue import jobs
 from batchgauge_store.results import outcomes
 
 router = APIRouter(prefix="/jobs/{job_id}", tags=["Outcomes"])
-# The most polled route checks its caller itself, which saves it a trip to a thread.
-results_router = APIRouter(prefix="/jobs/{job_id}", tags=["Outcomes"])
 
 Partial = Annotated[bool, Query(description="Give whatever there is, in any state of the job.")]
 
@@ -30,7 +28,7 @@ _REPORT_FORMAT = Query(
 _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox"}
 
 
-@results_router.get("/results", response_model=ProfilingResults, responses=openapi.RESULTS)
+@router.get("/results", response_model=ProfilingResults, responses=openapi.RESULTS)
 def get_results(
     request: Request,
     job_id: str,
@@ -38,20 +36,18 @@ def get_results(
     partial: Partial = False,
 ) -> Response:
     """ProfilingResults, with exactly Model Navigator's keys."""
-    access.identify(request)
     store = store_of(request)
-    if format == "json" and (stored := outcomes.final_results_json(store, job_id)):
-        return _send(stored)
     job = jobs.get(store, job_id)
     if not partial:
         _require_success(
             job, "`?partial=true`, or the command's `--partial`, gives what was measured."
         )
-    results = outcomes.results(store, job_id)
+    report = outcomes.report(store, job)
+    results = build_results(report, report.points)
     if format == "yaml":
         return _send(render.results_yaml(results), "application/yaml")
     if format == "csv":
-        return _send(render.results_csv(results), "text/csv")
+        return _send(render.results_csv(results, report.points), "text/csv")
     return _send(results.model_dump_json())
 
 

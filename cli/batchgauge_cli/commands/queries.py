@@ -113,7 +113,7 @@ def results(
 
 def logs(job_id: JobId, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
     """Print a job's log."""
-    from batchgauge.render.text import printable
+    from batchgauge.text import printable
 
     with _client(url, token) as client:
         log = client.job(job_id).logs()

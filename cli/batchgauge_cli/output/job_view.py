@@ -2,26 +2,24 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import TypeVar
+from typing import Any
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
-from batchgauge.audit import Audit, Finding
+from batchgauge.audit import Audit
 from batchgauge.client import RemoteJob
-from batchgauge.comparison import Change, ComparedPoint, Comparison, Fix
 from batchgauge.job import Job
 from batchgauge.render import headline, units
-from batchgauge.render.answer import best_fix, gravest_first, ranked_fixes
-from batchgauge.report import Layer, Point, Report, RunnerOutcome
-from batchgauge_cli.output.terminal import COLOURS, coloured, console, show, table, text
+from batchgauge.render.layout import Cell, Column, Section
+from batchgauge.render.sections import sections
+from batchgauge.report import Report
+from batchgauge_cli.output.terminal import COLOURS, console, show, table, text
 
-_Item = TypeVar("_Item")
 _Parts = Iterator[RenderableType]
-_BAR_WIDTH = 12
+_BAR_WIDTH = 10
+_STYLES = {"strong": "bold", "soft": "dim"}
 _DOT = " \N{MIDDLE DOT} "
 
 
@@ -46,19 +44,9 @@ class JobView:
         self.job, self.report, self.audit, self.everything = job, report, audit, everything
 
     def render(self) -> RenderableType:
-        sections = {
-            "Checks": self._checks(),
-            "Against the baseline": self._comparison(),
-            "Latency and throughput": self._runners(),
-            "Measured fixes": self._fixes(),
-            "Slowest layers": self._layers(),
-            "Findings": self._findings(),
-            "Warnings": self._warnings(),
-        }
         parts: list[RenderableType] = ["", *self._answer()]
-        for title, section in sections.items():
-            if content := list(section):
-                parts += ["", text(title, "bold"), _indented(Group(*content))]
+        for section in sections(self.report, self.audit).values():
+            parts += ["", text(section.title, "bold"), _indented(Group(*self._section(section)))]
         if self.report.files:
             names = ", ".join(file.name for file in self.report.files)
             parts += ["", text(f"Files: {names} (batchgauge download {self.job.id})", "dim")]
@@ -89,241 +77,50 @@ class JobView:
             # It may hold a config to paste, which wrapping would break.
             yield Text(text(job.error.hint).plain, no_wrap=True, overflow="ignore")
 
-    def _checks(self) -> _Parts:
-        checks = self.report.gate.checks if self.report.gate else []
-        if self.report.comparison and self.report.comparison.points:
-            checks = [check for check in checks if check.check != "slowdown"]
-        shown, rest = self._cut(gravest_first(checks), 10)
-        if shown:
-            yield _grid(
-                (
-                    coloured(check.verdict),
-                    text(check.message).append_text(text(f" ({check.subject})", "dim")),
-                )
-                for check in shown
-            )
-        yield from rest
-
-    def _comparison(self) -> _Parts:
-        comparison = self.report.comparison
-        if comparison is None or not comparison.points:
-            return
-        runners = len({(point.model, point.runner) for point in comparison.points}) > 1
-        samples = len({point.sample for point in comparison.points}) > 1
-        shown, rest = self._cut(gravest_first(comparison.points), 20)
-        columns = ("Verdict", "Runner", "Sample:", "Batch:", "Baseline:", "Now:", "Change:")
-        rows = (_compared_row(point, runners, samples) for point in shown)
-        yield table((*columns, "Interval:"), rows)
-        yield from rest
-        for reason in dict.fromkeys(point.reason for point in shown if point.reason):
-            yield text(reason, "yellow")
-        drift = comparison.output_error
-        yield text(
-            f"Median latencies. A point fails when its whole interval is above "
-            f"+{comparison.max_slowdown_percent:g}%."
-            + ("" if drift is None else f" Output drift: {units.error(drift)}."),
-            "dim",
-        )
-        yield from self._causes(comparison)
-
-    def _causes(self, comparison: Comparison) -> _Parts:
-        # In a comparison that passed, the layers' movements are mostly noise.
-        passed = all(point.verdict == "pass" for point in comparison.points)
-        moved, _ = self._cut(comparison.layers or comparison.operators, 0 if passed else 5)
-        if moved:
-            yield ""
-            columns = ("Layer", "Before:", "After:", "Change:", "What changed")
-            yield table(columns, map(_change_row, moved))
-        for word, findings in (
-            ("New finding", comparison.findings_added),
-            ("Finding gone", comparison.findings_removed),
-        ):
-            for finding in findings:
-                yield text(f"{word}: {finding.rule}. {finding.message}")
-
-    def _runners(self) -> _Parts:
-        if self.job.error and not self.report.points and len(self.report.runners) < 2:
-            return  # The job's error has said it.
-        points = sorted(self.report.points, key=_runner_of)
-        by_runner = {key: list(group) for key, group in groupby(points, _runner_of)}
-        outcomes = {_runner_of(outcome): outcome for outcome in self.report.runners}
-        top = max((point.throughput or 0 for point in points), default=0)
-        for number, key in enumerate(outcomes | by_runner):
-            if number:
-                yield ""
-            yield _runner_title(key, outcomes.get(key))
-            own = by_runner.get(key, [])
-            samples = len({point.sample for point in own}) > 1
-            shown, rest = self._cut(own, 40)
-            if shown:
-                rate = "Calls/s:" if shown[0].batch_size is None else "Samples/s:"
-                columns = (
-                    "Sample:",
-                    "Batch:",
-                    "Mean:",
-                    "p50:",
-                    "p99:",
-                    rate,
-                    "",
-                    "Memory:",
-                    "Note",
-                )
-                yield table(columns, (_point_row(point, samples, top) for point in shown))
-            yield from rest
-            for reason in dict.fromkeys(p.reason for p in shown if p.reason and not p.measured):
-                yield text(reason, "yellow")
-
-    def _fixes(self) -> _Parts:
-        if self.report.fixes:
-            columns = ("Fix", "Speed-up:", "Interval:", "Error:", "Outcome")
-            yield table(columns, map(_fix_row, ranked_fixes(self.report)))
-        if (best := best_fix(self.report)) and best.code:
-            yield from ("", text("To apply the best:", "dim"), _indented(text(best.code, "cyan")))
-
-    def _layers(self) -> _Parts:
-        shown, rest = self._cut(sorted(self.report.layers, key=lambda layer: -layer.time_ms), 8)
-        if shown:
-            rows = (_layer_row(layer, shown[0].share) for layer in shown)
-            yield table(("Layer", "Type", "Time:", "Share:", "", "Work:"), rows)
-        yield from rest
-
-    def _findings(self) -> _Parts:
-        shown, rest = self._cut(self.audit.findings if self.audit else [], 10)
-        if shown:
-            yield _grid((coloured(finding.severity), _finding(finding)) for finding in shown)
-        yield from rest
-
-    def _warnings(self) -> _Parts:
-        shown, rest = self._cut(self.report.warnings, 10)
-        for warning in shown:
-            yield Text.assemble(text(f"{warning.code}: ", "yellow"), text(warning.message))
-        yield from rest
-
-    def _cut(self, items: Sequence[_Item], most: int) -> tuple[Sequence[_Item], list[Text]]:
-        """The items to show, and the line that stands for the others."""
-        if self.everything or len(items) <= most + bool(most):
-            return items, []
-        rest = f"{len(items) - most:,} more: batchgauge show {self.job.id} --all"
-        return items[:most], [text(rest, "dim")]
+    def _section(self, section: Section) -> _Parts:
+        columns = section.shown_columns()
+        # The line that counts the other rows would take the place of a single one.
+        is_cut = not self.everything and len(section.rows) > section.max_rows + 1
+        rows = section.rows[: section.max_rows] if is_cut else section.rows
+        if section.is_list:
+            for row in rows:
+                yield from _item(columns, row)
+        else:
+            titles = [column.title + ":" * (column.kind == "number") for column in columns]
+            cells = [[column.cell(row) for column in columns] for row in rows]
+            widths = [max(len(cell.text) for cell in column) for column in zip(*cells, strict=True)]
+            yield table(titles, (list(map(_cell, row, widths)) for row in cells))
+        if is_cut:
+            others = len(section.rows) - len(rows)
+            yield text(f"{others:,} more: batchgauge show {self.job.id} --all", "dim")
+        if section.note:
+            yield text(section.note, "dim")
+        if section.code:
+            yield from ("", _indented(text(section.code, "cyan")))
 
 
-def _runner_of(item: Point | RunnerOutcome) -> tuple[str, str]:
-    return item.model, item.runner
+def _item(columns: Sequence[Column[Any]], row: Any) -> _Parts:
+    yield Text("  ").join(_cell(c.cell(row)) for c in columns if c.kind != "paragraph")
+    for column in columns:
+        if column.kind == "paragraph":
+            label = f"{column.title}: " if column.title else ""
+            yield _indented(Text.assemble((label, "green"), _cell(column.cell(row))))
 
 
-def _runner_title(key: tuple[str, str], outcome: RunnerOutcome | None) -> Text:
-    title = text(f"{key[0]} on {key[1]}")
-    if outcome and outcome.status != "OK":
-        return Text.assemble(
-            title, "  ", coloured(outcome.status), text(f"  {outcome.reason or ''}")
-        )
-    if outcome and outcome.conversion_time_ms is not None:
-        title.append(f"  converted in {units.ms(outcome.conversion_time_ms)}", "dim")
-    if outcome and outcome.output_error is not None:
-        title.append(f"  output error {units.error(outcome.output_error)}", "dim")
-    return title
-
-
-def _point_row(point: Point, samples: bool, top: float) -> Sequence[str | Text]:
-    notes = [] if point.status == "ok" else [point.status.replace("_", " ")]
-    notes += ["saturated"] * point.saturated + ["throttled"] * bool(point.throttling)
-    return (
-        str(point.sample) if samples else "",
-        _batch(point.batch_size),
-        units.ms(point.avg_latency),
-        units.ms(point.p50_latency),
-        units.ms(point.p99_latency),
-        text(units.number(point.throughput), "bold" if point.throughput == top else ""),
-        _bar(point.throughput, top),
-        units.size(point.peak_memory_bytes) if point.peak_memory_bytes else "",
-        text(", ".join(notes), "dim" if point.status == "ok" else "yellow"),
-    )
-
-
-def _compared_row(point: ComparedPoint, runners: bool, samples: bool) -> Sequence[str | Text]:
-    return (
-        coloured(point.verdict),
-        f"{point.model} on {point.runner}" if runners else "",
-        str(point.sample) if samples else "",
-        _batch(point.batch_size),
-        units.ms(point.baseline_latency_ms),
-        units.ms(point.candidate_latency_ms),
-        text(units.change(point.change_percent), f"bold {COLOURS[point.verdict]}"),
-        units.interval(point.low_percent, point.high_percent),
-    )
-
-
-def _change_row(change: Change) -> Sequence[str | Text]:
-    notes: list[str] = [] if change.status == "changed" else [change.status]
-    if change.change_flops:
-        notes.append(f"{'+' * (change.change_flops > 0)}{units.flops(change.change_flops)}")
-    return (
-        change.path or change.type,
-        units.ms(change.baseline_ms),
-        units.ms(change.candidate_ms),
-        units.change_ms(change.change_ms),
-        "; ".join([*notes, *change.notes]),
-    )
-
-
-def _fix_row(fix: Fix) -> Sequence[str | Text]:
-    advice = "best" if fix.best else "recommended"
-    return (
-        fix.title,
-        text(units.speedup(fix.speedup), "bold" if fix.recommended else ""),
-        units.interval(fix.speedup_low, fix.speedup_high, units.speedup),
-        units.error(fix.output_error),
-        text(advice, "green") if fix.recommended else text(fix.reason or fix.status, "dim"),
-    )
-
-
-def _layer_row(layer: Layer, top: float) -> Sequence[str | Text]:
-    return (
-        layer.path or "(root)",
-        layer.type,
-        units.ms(layer.time_ms),
-        units.share(layer.share),
-        _bar(layer.share, top),
-        units.flops(layer.flops) if layer.flops else "",
-    )
-
-
-def _finding(finding: Finding) -> Text:
-    others = max(finding.count, len(finding.layers)) - 2
-    places = ", ".join(finding.layers[:2]) + (f" and {others:,} more" if others > 0 else "")
-    facts = [
-        f"{units.share(finding.share)} of the time" if finding.share else "",
-        places if finding.layers else "",
-        finding.source or "",
-    ]
-    return Text.assemble(
-        text(finding.rule, "bold"),
-        text(f"  {_DOT.join(filter(None, facts))}\n", "dim"),
-        text(f"{finding.message}\n"),
-        ("Fix: ", "green"),
-        text(finding.fix),
-    )
-
-
-def _batch(size: int | None) -> str:
-    return "" if size is None else f"{size:,}"
-
-
-def _bar(value: float | None, top: float) -> Text:
-    """Left out where it would squeeze the figures, or the output can't encode it."""
-    if not (value and top) or console().width < 96 or console().options.ascii_only:
-        return Text()
-    length = max(1, round(_BAR_WIDTH * value / top))
-    return Text("\N{BOX DRAWINGS HEAVY HORIZONTAL}" * length, "cyan")
-
-
-def _grid(rows: Iterator[tuple[Text, Text]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for row in rows:
-        grid.add_row(*row)
-    return grid
+def _cell(cell: Cell, width: int = 0) -> Text:
+    """`width` is that of the column's longest text, so that its bars line up."""
+    is_badge = cell.style == "badge"
+    colour = COLOURS.get(cell.tone or cell.text * is_badge, "")
+    content = cell.text.replace("_", " ") if is_badge else cell.text
+    drawn = Text.assemble(text(content, f"{_STYLES.get(cell.style, '')} {colour}".strip()))
+    if cell.note:
+        drawn.append_text(text(f" ({cell.note})" if content else cell.note, "dim"))
+    # A bar is left out where it would squeeze the figures, or the output can't encode it.
+    if cell.bar and console().width >= 110 and not console().options.ascii_only:
+        bar = "\N{BOX DRAWINGS HEAVY HORIZONTAL}" * max(1, round(_BAR_WIDTH * cell.bar))
+        drawn.align("right", width)
+        drawn = Text.assemble((bar.ljust(_BAR_WIDTH + 1), "cyan"), drawn)
+    return drawn
 
 
 def _indented(content: RenderableType) -> Padding:

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from batchgauge.job import Job, JobPage, Worker
 from batchgauge.render import units
-from batchgauge.render.text import one_line
 from batchgauge.results import ProfilingResult, ProfilingResults
+from batchgauge.text import one_line
 from batchgauge_cli.output.terminal import coloured, console, note, show, table, text
 
 

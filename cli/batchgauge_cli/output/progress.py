@@ -10,7 +10,7 @@ from rich import progress as bars
 from batchgauge.client import RemoteJob
 from batchgauge.job import Job
 from batchgauge.render import units
-from batchgauge.render.text import one_line
+from batchgauge.text import one_line
 from batchgauge_cli.output.terminal import console, note
 
 # Some CI systems end a step that has been silent for minutes.

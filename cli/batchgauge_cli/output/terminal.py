@@ -12,12 +12,13 @@ from rich.table import Table
 from rich.text import Text
 
 from batchgauge.errors import BatchgaugeError
-from batchgauge.render.text import printable
+from batchgauge.text import printable
 
 COLOURS = {
-    **dict.fromkeys(("pass", "succeeded", "OK", "idle"), "green"),
+    **dict.fromkeys(("pass", "succeeded", "OK", "idle", "recommended"), "green"),
     **dict.fromkeys(("fail", "failed", "FAIL", "high", "lost"), "red"),
     **dict.fromkeys(("inconclusive", "cancelled", "SKIPPED", "medium", "draining"), "yellow"),
+    **dict.fromkeys(("unstable", "out_of_memory", "unsupported", "warning"), "yellow"),
     **dict.fromkeys(("running", "busy", "low"), "cyan"),
 }
 _LOG_WIDTH = 120

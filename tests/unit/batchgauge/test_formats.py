@@ -101,6 +101,16 @@ def test_results_as_csv_keep_every_digit_and_every_runner():
     assert (float(row["avg_latency"]), row["batch_size"], row["sample"]) == (1 / 3, "", "0")
 
 
+def test_gpu_time_is_a_column_only_when_a_point_has_it():
+    plain = a_report([a_point(1, 2), a_point(2, 3)])
+    timed = a_report([a_point(1, 2).model_copy(update={"device_time_ms": 1.25}), a_point(2, 3)])
+    assert "GPU time" not in render("markdown", report=plain)
+    assert "| 1.25 ms |" in render("markdown", report=timed)
+    assert "device_time_ms" not in results_csv(build_results(plain, plain.points), plain.points)
+    text = results_csv(build_results(timed, timed.points), timed.points)
+    assert [row["device_time_ms"] for row in csv.DictReader(io.StringIO(text))] == ["1.25", ""]
+
+
 def test_no_cell_is_a_formula():
     cells = ["=1+1", " +1", "-x", "@SUM(A1)", "\t=1", 'a,"b"\nc', -1.5, None]
     _, row = csv.reader(io.StringIO(csv_text(list("abcdefgh"), [cells])))
@@ -139,7 +149,7 @@ def test_the_headline_blames_the_check_that_failed():
         ([a_fix()], f"the best fix is 1.43{X} as fast: ONNX Runtime"),
         (
             [a_fix(best=False, recommended=False)],
-            "no fix that was tried is surely faster and within tolerance",
+            "no fix that was tried is both measurably faster and within tolerance",
         ),
     ],
 )
@@ -178,8 +188,12 @@ def test_markdown_gives_the_answer_then_what_decided_it():
     assert lines[0] == "## ❌ batchgauge: `convnet`"
     assert lines[2].startswith("**The gate failed: 12.0% slower")
     assert "| ❌ fail | batch 1 | 2.00 ms | 2.24 ms | **+12.0%** | +11.0% to +13.0% |" in lines
-    assert "| `conv.1` | 500 µs | 750 µs | +250 µs | conv |" in lines
-    assert "| batch 4 | 8.00 ms | 12.0 ms | 500 samples/s | 4.00 MiB | saturated |" in lines
+    assert any(
+        re.fullmatch(r"\| `conv.1` .*500 µs \| 750 µs \| \+250 µs \| conv \|", x) for x in lines
+    )
+    assert (
+        "| batch 4 | 8.00 ms | 8.00 ms | 12.0 ms | 500 samples/s | 4.00 MiB | saturated |" in lines
+    )
     assert a_fix().code in lines
 
 

@@ -28,7 +28,7 @@ def test_a_config_to_paste_is_not_wrapped():
 
 def test_long_lists_are_cut_unless_all_is_asked_for():
     report = a_report(layers=30)
-    assert "22 more: batchgauge show job1 --all" in printed(a_job(), report)
+    assert "20 more: batchgauge show job1 --all" in printed(a_job(), report)
     assert report.layers[-1].path in printed(a_job(), report, everything=True)
 
 

@@ -2,8 +2,8 @@
 
 from batchgauge.comparison import ComparedPoint, Comparison
 from batchgauge.render import units
-from batchgauge.render.answer import gravest_first
-from batchgauge.render.text import one_line
+from batchgauge.render.answer import failures_first
+from batchgauge.text import one_line
 from batchgauge_api.dashboard.charts.model import Axis, Chart, ChartSeries, Threshold
 
 _MOST_ROWS = 30
@@ -14,7 +14,7 @@ def comparison_chart(comparison: Comparison) -> Chart | None:
     known = [point for point in comparison.points if point.change_percent is not None]
     if not known:
         return None
-    kept = {id(point) for point in gravest_first(known)[:_MOST_ROWS]}
+    kept = {id(point) for point in failures_first(known)[:_MOST_ROWS]}
     rows = {-row: point for row, point in enumerate(p for p in known if id(p) in kept)}
     limit = comparison.max_slowdown_percent
     ends = [0, limit, *(end for point in rows.values() for end in _ends(point))]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from batchgauge.render import units
-from batchgauge.render.text import one_line
+from batchgauge.text import one_line
 from batchgauge_api.dashboard.charts.model import Axis, Chart, ChartSeries, colour, time_unit
 from batchgauge_api.dashboard.rendering import job_url
 from batchgauge_store.results.history import HistoryRow

@@ -6,8 +6,8 @@ from math import log2
 from statistics import fmean
 
 from batchgauge.render import units
-from batchgauge.render.text import one_line
 from batchgauge.report import Point, Report
+from batchgauge.text import one_line
 from batchgauge_api.dashboard.charts.model import (
     COLOURS,
     Axis,

@@ -1,4 +1,4 @@
-"""Text that came from a user or a model, made fit to sit inside a document of ours."""
+"""Sanitise text from users and models, for reports, pages, logs and the database."""
 
 import re
 
