@@ -3,10 +3,9 @@
 import numbers
 import re
 from collections.abc import Mapping
-from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from batchgauge.config import coerce
@@ -18,12 +17,10 @@ from batchgauge.config.schema import (
     InputSpec,
     Section,
 )
-from batchgauge.config.yaml_reader import Bare, check_count, check_size, load_document, too_deep
+from batchgauge.config.yaml_reader import Bare, Guard, Place, load_document
 from batchgauge.errors import InputError
 from batchgauge.limits import DEFAULT_LIMITS, Limits
 from batchgauge.quoting import listed, nearest, quoted
-
-_Place = tuple[str | int, ...]
 
 SECTIONS: dict[str, type[Section]] = {
     "": Config,
@@ -70,39 +67,11 @@ def read_config(
             if is_path
             else "For example: `batch_sizes: [1, 2, 4]`.",
         )
-    config: dict[str, Any] = _Copier(limits).copy(document, ())
+    config: dict[str, Any] = Guard(limits).copy(document, _scalar)
     return config
 
 
-class _Copier:
-    """Copies a document or a caller's objects into plain data, counting as it goes."""
-
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._size = self._count = 0
-
-    def copy(self, value: Any, place: _Place) -> Any:
-        self._size += max(len(value), 1) if isinstance(value, str) else 1
-        self._count += 1
-        check_size(self._size, self._limits)
-        check_count(self._count)
-        if isinstance(value, Enum):
-            value = value.value
-        elif isinstance(value, BaseModel):
-            value = value.model_dump(exclude_unset=True)
-        if not isinstance(value, Mapping | list | tuple | range):
-            return _scalar(value, place)
-        if len(place) >= self._limits.max_config_depth:
-            raise too_deep(self._limits)
-        if not isinstance(value, Mapping):
-            return [self.copy(item, (*place, index)) for index, item in enumerate(value)]
-        copied = {self.copy(str(k), place): self.copy(v, (*place, k)) for k, v in value.items()}
-        if len(copied) < len(value):
-            raise _refusal(place, "two keys have the same text")
-        return copied
-
-
-def _scalar(value: Any, place: _Place) -> Any:
+def _scalar(value: Any, place: Place) -> Any:
     is_literal = place[:1] == ("inputs",) and "value" in place[1:3]
     try:
         if isinstance(value, str) and _UNSTORABLE.search(value):
@@ -123,7 +92,7 @@ def _scalar(value: Any, place: _Place) -> Any:
     return str(value)
 
 
-def _setting(written: Bare, place: _Place) -> Any:
+def _setting(written: Bare, place: Place) -> Any:
     """A setting stays text, for its own field to read; only null can be told without the field."""
     is_text = len(place) == 2 and place[0] == "labels"
     if is_text or (place == ("export", "optimization") and written == "None"):
@@ -140,15 +109,15 @@ def _literal(written: Bare) -> Any:
     return coerce.scalar(written)
 
 
-def _refusal(place: _Place, problem: str) -> InputError:
+def _refusal(place: Place, problem: str) -> InputError:
     return InputError("invalid_config", _sentence(place, problem))
 
 
-def _sentence(place: _Place, problem: str) -> str:
+def _sentence(place: Place, problem: str) -> str:
     return f"In {quoted(_path(place)) if place else 'the config'}, {problem}."
 
 
-def _path(place: _Place) -> str:
+def _path(place: Place) -> str:
     parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in place)
     return "".join(parts).removeprefix(".").removesuffix(".[key]")
 
@@ -171,7 +140,7 @@ def _explain(problem: ErrorDetails) -> str:
     return _sentence(place, f"{rule}, not {quoted(given)}" if is_bound else rule)
 
 
-def _unknown_key(place: _Place) -> str:
+def _unknown_key(place: Place) -> str:
     key = str(place[-1])
     here = SECTIONS[str(place[0]) if len(place) > 1 else ""].model_fields
     elsewhere = {

@@ -2,17 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from itertools import islice
 from typing import Any
 
 import yaml
+from pydantic import BaseModel
 
 from batchgauge.errors import InputError, LimitError
 from batchgauge.limits import DEFAULT_LIMITS, Limits
-from batchgauge.quoting import quoted
+from batchgauge.quoting import escaped, quoted
 
-_PARSER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+Place = tuple[str | int, ...]
+
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", _TAG + "str"}
 # `yaml.dump` writes a tuple with the last one.
@@ -31,75 +34,128 @@ class Bare(str):
 
 
 def load_document(data: bytes | str, limits: Limits = DEFAULT_LIMITS) -> Any:
-    """The dicts, lists and scalars of a document; None for an empty one."""
-    check_size(len(data), limits)
-    text = (data if isinstance(data, str) else _decode(data)).lstrip("\ufeff")
+    """A document's dicts, lists and scalars. Aliases are shared: pass it through `Guard.copy`."""
+    guard = Guard(limits)
+    guard.check(size=len(data))
     try:
-        check_size(len(text.encode()), limits)
-    except UnicodeEncodeError as error:
-        raise _unreadable(f"it is not valid Unicode (line {_line(text, error.start)})") from None
+        data = data.encode() if isinstance(data, str) else data
+    except UnicodeEncodeError:
+        raise _unreadable("it is not valid Unicode") from None
+    guard.check(size=len(data))
     try:
-        return json.loads(
-            text,
-            object_pairs_hook=_unique,
-            parse_int=Bare,
-            parse_float=Bare,
-            parse_constant=Bare,
+        numbers: dict[str, Any] = dict.fromkeys(
+            ("parse_int", "parse_float", "parse_constant"), Bare
         )
+        return json.loads(data, object_pairs_hook=_unique, **numbers)
     except RecursionError:
-        raise too_deep(limits) from None
-    except json.JSONDecodeError as error:
-        json_problem = f"{error.msg} (line {error.lineno}, column {error.colno})"
+        raise guard.too_deep() from None
+    except ValueError as error:
+        json_error = error
     try:
-        return _build(yaml.parse(text, Loader=_PARSER), limits)
+        return _Loader(data, guard).document()
     except yaml.YAMLError as error:
         # libyaml scans ahead of its events, and may meet its own limit before they meet ours.
         if "nesting depth" in str(getattr(error, "problem", "")):
-            raise too_deep(limits) from None
-        looks_like_json = text.lstrip().startswith("{") and '"' in text
-        problem = json_problem if looks_like_json else _describe(error, text)
-        raise _unreadable(_slip(text, looks_like_json) or problem) from None
+            raise guard.too_deep() from None
+        raise _unreadable(_describe(error, json_error, data)) from None
 
 
-def check_size(size: int, limits: Limits) -> None:
-    if size > limits.max_config_bytes:
+class Guard:
+    """Enforces the limits on a document's size, depth and number of values."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._size = self._values = 0
+
+    def check(self, *, size: int = 0, depth: int = 0, values: int = 0) -> None:
+        """`values` adds to a running count."""
+        self._values += values
+        if depth > self._limits.max_config_depth:
+            raise self.too_deep()
+        if size > self._limits.max_config_bytes:
+            limit = f"{self._limits.max_config_bytes:,} bytes (max_config_bytes)"
+        elif self._values > _MOST_VALUES:  # A MiB of one-digit values would take seconds to read.
+            limit = f"{_MOST_VALUES:,} values"
+        else:
+            return
         raise LimitError(
             "config_too_large",
-            f"The config is over the limit of {limits.max_config_bytes:,} bytes "
-            "(max_config_bytes; YAML aliases count as expanded).",
+            f"The config is over the limit of {limit}. YAML aliases count as expanded.",
             "Send tensors as `samples` files, not as literal values.",
         )
 
-
-def check_count(values: int) -> None:
-    """A MiB of one-digit values would take seconds to read, and no real config has that many."""
-    if values > _MOST_VALUES:
-        raise LimitError(
-            "config_too_large",
-            f"The config is over the limit of {_MOST_VALUES:,} values.",
-            "Send tensors as `samples` files, not as literal values.",
+    def too_deep(self) -> LimitError:
+        return LimitError(
+            "config_too_deep",
+            f"The config nests deeper than the limit of {self._limits.max_config_depth} levels "
+            "(max_config_depth).",
+            "Flatten it.",
         )
 
+    def copy(self, value: Any, scalar: Callable[[Any, Place], Any], place: Place = ()) -> Any:
+        """A document or a caller's objects as plain data, with `scalar` applied to each leaf."""
+        if isinstance(value, Enum):
+            value = value.value
+        elif isinstance(value, BaseModel):
+            value = value.model_dump(exclude_unset=True)
+        nests = isinstance(value, Mapping | list | tuple | range)
+        self._size += max(len(value), 1) if isinstance(value, str) else 1
+        self.check(size=self._size, depth=len(place) + nests, values=1)
+        if isinstance(value, Mapping):
+            return _unique(
+                (self.copy(str(key), scalar, place), self.copy(item, scalar, (*place, key)))
+                for key, item in value.items()
+            )
+        if nests:
+            return [self.copy(item, scalar, (*place, index)) for index, item in enumerate(value)]
+        return scalar(value, place)
 
-def too_deep(limits: Limits) -> LimitError:
-    return LimitError(
-        "config_too_deep",
-        f"The config nests deeper than the limit of {limits.max_config_depth} levels "
-        "(max_config_depth).",
-        "Flatten it.",
-    )
 
+class _Loader(yaml.BaseLoader):
+    """Keeps scalars as text, and refuses repeated keys and tags that are not plain data."""
 
-def _decode(data: bytes) -> str:
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            "invalid_config",
-            f"The config is not UTF-8 or UTF-16 text (line {line}).",
-            "Save it as UTF-8.",
-        ) from None
+    def __init__(self, data: bytes, guard: Guard) -> None:
+        super().__init__(data)
+        self._guard, self._depth = guard, 0
+        if yaml.__with_libyaml__:  # Its parser is 20 times as fast, but its composer has no limits.
+            parser = yaml.CBaseLoader(data)
+            for method in ("check_event", "peek_event", "get_event"):
+                setattr(self, method, getattr(parser, method))
+
+    def document(self) -> Any:
+        found = (self.get_data() for _ in iter(self.check_data, False))
+        documents = list(islice((document for document in found if document != ""), 2))
+        if len(documents) > 1:
+            raise _unreadable("it holds more than one YAML document, split by `---`")
+        return documents[0] if documents else None
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        tag, nests = getattr(event, "tag", None), isinstance(event, yaml.CollectionStartEvent)
+        if tag is not None and tag not in _TEXT_TAGS | _DATA_TAGS:
+            raise _unreadable(f"the YAML tag {quoted(tag.replace(_TAG, '!!'))} is not plain data")
+        if not isinstance(event, yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)  # YAML lets an anchor be set again.
+        self._depth += nests
+        self._guard.check(depth=self._depth, values=1)
+        node: Any = super().compose_node(parent, index)
+        self._depth -= nests
+        if tag in _TEXT_TAGS:
+            node.style = '"'
+        return node
+
+    def construct_scalar(self, node: Any) -> str:
+        return str(node.value) if node.style else Bare(node.value)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        mapping = _unique(self.construct_pairs(node, deep))
+        bases = mapping.pop("<<", [])
+        for base in bases if isinstance(bases, list) else [bases]:
+            if not isinstance(base, dict):
+                raise _unreadable("`<<` merges something that is not a mapping")
+            self._guard.check(values=len(base))
+            mapping.update((key, value) for key, value in base.items() if key not in mapping)
+        return mapping
 
 
 def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
@@ -115,105 +171,28 @@ def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     return mapping
 
 
-@dataclass
-class _Node:
-    """A value, with the size and the depth that it has once its aliases are expanded."""
-
-    value: Any
-    size: int = 1
-    depth: int = 0
-
-
-@dataclass
-class _Open:
-    start: yaml.CollectionStartEvent
-    size_before: int
-    items: list[_Node] = field(default_factory=list)
-
-    def close(self, size: int) -> _Node:
-        values = [item.value for item in self.items]
-        return _Node(
-            _mapping(values) if isinstance(self.start, yaml.MappingStartEvent) else values,
-            size - self.size_before,
-            1 + max((item.depth for item in self.items), default=0),
-        )
-
-
-def _build(events: Iterator[yaml.Event], limits: Limits) -> Any:
-    """Assemble the parser's events, where PyYAML's loaders would recurse and expand unbounded."""
-    stack: list[_Open] = []
-    anchors: dict[str | None, _Node] = {}
-    documents: list[Any] = []
-    size = 0
-    for count, event in enumerate(events):
-        check_count(count)
-        if isinstance(event, yaml.CollectionStartEvent):
-            _check_tag(event.tag)
-            stack.append(_Open(event, size))
-            size += 1
-            if len(stack) > limits.max_config_depth:
-                raise too_deep(limits)
-            continue
-        if isinstance(event, yaml.CollectionEndEvent):
-            collection = stack.pop()
-            node = anchors[collection.start.anchor] = collection.close(size)
-        elif isinstance(event, yaml.ScalarEvent):
-            _check_tag(event.tag)
-            is_text = event.style or event.tag in _TEXT_TAGS
-            value = event.value if is_text else Bare(event.value)
-            node = anchors[event.anchor] = _Node(value, max(len(value), 1))
-            size += node.size
-        elif isinstance(event, yaml.AliasEvent):
-            if event.anchor not in anchors:
-                raise _unreadable(f"the alias {quoted(event.anchor)} names nothing before it")
-            node = anchors[event.anchor]
-            size += node.size
-        else:
-            continue
-        check_size(size, limits)
-        if len(stack) + node.depth > limits.max_config_depth:
-            raise too_deep(limits)
-        if stack:
-            stack[-1].items.append(node)
-        elif node.value != "":
-            documents.append(node.value)
-        if len(documents) > 1:
-            raise _unreadable("it holds more than one YAML document, split by `---`")
-    return documents[0] if documents else None
-
-
-def _mapping(items: list[Any]) -> dict[str, Any]:
-    mapping = _unique(zip(items[::2], items[1::2], strict=True))
-    bases = mapping.pop("<<", [])
-    for base in bases if isinstance(bases, list) else [bases]:
-        if not isinstance(base, dict):
-            raise _unreadable("`<<` merges something that is not a mapping")
-        mapping.update((key, value) for key, value in base.items() if key not in mapping)
-    return mapping
-
-
-def _check_tag(tag: str | None) -> None:
-    if tag is not None and tag not in _TEXT_TAGS | _DATA_TAGS:
-        raise _unreadable(f"the YAML tag {quoted(tag.replace(_TAG, '!!'))} is not plain data")
-
-
-def _describe(error: yaml.YAMLError, text: str) -> str:
-    if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
-        line = "".join(text.splitlines()[mark.line : mark.line + 1]).strip()
-        return f"{error.problem} (line {mark.line + 1}, column {mark.column + 1}: {quoted(line)})"
-    return "it holds a NUL or another control character"
-
-
-def _slip(text: str, is_json: bool) -> str | None:
-    """A parser's message points near these, and never at them."""
+def _describe(error: yaml.YAMLError, json_error: ValueError, data: bytes) -> str:
+    if isinstance(error, yaml.reader.ReaderError):
+        if error.encoding == "unicode":
+            return "it holds a NUL or another control character, or is not UTF-8"
+        line = data.count(b"\n", 0, error.position) + 1
+        return f"it is neither UTF-8 nor UTF-16 with a BOM (line {line})"
+    text = data.decode("utf-8-sig", "replace")
+    is_json = text.lstrip().startswith("{") and '"' in text
+    # A parser's message points near these slips, and never at them.
     for pattern, problem in (_SLIPS if is_json else _SLIPS | _YAML_SLIPS).items():
         if match := re.search(pattern, text, re.MULTILINE):
-            return f"{problem} (line {_line(text, match.start())})"
-    return None
-
-
-def _line(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1
+            line = text.count("\n", 0, match.start()) + 1
+            return f"{problem} (line {line})"
+    if is_json and isinstance(json_error, json.JSONDecodeError):
+        return f"{json_error.msg} (line {json_error.lineno}, column {json_error.colno})"
+    if not (isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark)):
+        return quoted(error)
+    problem = escaped(error.problem or "")[:200]
+    problem = problem.replace("unconstructable recursive node", "an alias inside its own anchor")
+    shown = "".join(text.splitlines()[mark.line : mark.line + 1]).strip()
+    source = "" if "\0" in text else f": {quoted(shown)}"
+    return f"{problem} (line {mark.line + 1}, column {mark.column + 1}{source})"
 
 
 def _unreadable(problem: str) -> InputError:

@@ -8,22 +8,21 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 from batchgauge.errors import InputError, LimitError
 from batchgauge.limits import MIB, Limits
 from batchgauge.quoting import quoted
 
-ZIP_MAGICS = (b"PK\3\4", b"PK\5\6")
-
-_END = struct.Struct("<4s8xL6x")
-_END_64 = struct.Struct("<4s36xQ8x")
-_LOCATOR_BYTES = 20
-_ENTRY = struct.Struct("<4s24xHHH12x")
 _ENTRY_BYTES_ALLOWED = 512
 _ESCAPES = re.compile(r"^/|^[A-Za-z]:/|(^|/)\.\.(/|$)")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, struct.error)
 _SEND_AGAIN = "Export or copy it again, and compare checksums on both sides."
+
+
+def is_zip(head: bytes) -> bool:
+    """Also true of a zip that was cut short inside its first four bytes."""
+    return bool(head) and any(magic.startswith(head[:4]) for magic in (b"PK\3\4", b"PK\5\6"))
 
 
 @dataclass
@@ -53,6 +52,28 @@ class Allowance:
             )
 
 
+class _DirectoryGuard:
+    """A file that refuses a huge zip directory before `zipfile` parses all of its entries.
+
+    `zipfile` fetches the directory in one read. The count that a zip states may be false.
+    """
+
+    def __init__(self, file: IO[bytes], limits: Limits) -> None:
+        self.armed = True
+        self._file, self._limits = file, limits
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def read(self, size: int = -1) -> bytes:
+        if not self.armed or size <= MIB:
+            return self._file.read(size)
+        Allowance(self._limits).take(members=size // _ENTRY_BYTES_ALLOWED)
+        directory = self._file.read(size)
+        Allowance(self._limits).take(members=directory.count(b"PK\1\2"))
+        return directory
+
+
 class Archive:
     """The files of a zip, by normalised name. The caller owns `file` and closes it."""
 
@@ -60,18 +81,22 @@ class Archive:
         self, file: IO[bytes], subject: str, allowance: Allowance, *, verify: bool = True
     ) -> None:
         self.subject = subject
-        """How a message starts that speaks of this archive."""
+        """How error messages name this archive."""
         self.allowance = allowance
         self.verifies = verify
         self._verified: set[str] = set()
         self._members: dict[str, zipfile.ZipInfo] = {}
-        self._count_directory(file)
-        try:
-            self._zip = zipfile.ZipFile(file)
-        except _DAMAGE:
-            raise self._damaged("its zip directory can't be read") from None
-        allowance.take(unpacked_bytes=sum(info.file_size for info in self._zip.infolist()))
         length = file.seek(0, io.SEEK_END)
+        try:
+            guard = _DirectoryGuard(file, allowance.limits)
+            self._zip = zipfile.ZipFile(guard)
+            guard.armed = False
+        except (*_DAMAGE, OSError):
+            if not zipfile.is_zipfile(file):
+                raise self._cut_short(file, length) from None
+            raise self._damaged("its zip directory can't be read") from None
+        infos = self._zip.infolist()
+        allowance.take(members=len(infos), unpacked_bytes=sum(info.file_size for info in infos))
         # A wrapper that lost its own end may still end with that of a stored model inside it.
         if min((info.header_offset for info in self._zip.infolist()), default=0) > 0:
             raise self._cut_short(file, length)
@@ -85,6 +110,14 @@ class Archive:
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._members)
+
+    @property
+    def root(self) -> str:
+        """The first member's top folder. torch keeps all of a model's records in one."""
+        return next(iter(self), "").partition("/")[0]
+
+    def under(self, folder: str, suffix: str) -> list[str]:
+        return [name for name in self if name.startswith(folder) and name.endswith(suffix)]
 
     def size(self, name: str) -> int:
         return self._members[name].file_size
@@ -159,37 +192,6 @@ class Archive:
                 f"{self.subject} has two different members called {quoted(name)}.",
                 "Zip the folder again, into a new file.",
             )
-
-    def _count_directory(self, file: IO[bytes]) -> None:
-        """Count entries before `zipfile` holds them all; the count that a zip states may lie."""
-        start, end = self._locate_directory(file)
-        if end - start > max(MIB, self.allowance.limits.max_archive_members * _ENTRY_BYTES_ALLOWED):
-            self.allowance.take(members=(end - start) // _ENTRY_BYTES_ALLOWED + 1)
-        while 0 <= start <= end - _ENTRY.size:
-            file.seek(start)
-            magic, *lengths = _ENTRY.unpack(file.read(_ENTRY.size))
-            if magic != b"PK\1\2":
-                break
-            self.allowance.take(members=1)
-            start += _ENTRY.size + sum(lengths)
-        if start != end:
-            raise self._damaged("its zip directory can't be read")
-
-    def _locate_directory(self, file: IO[bytes]) -> tuple[int, int]:
-        length = file.seek(0, io.SEEK_END)
-        offset = file.seek(max(0, length - 2**16 - _END.size - _LOCATOR_BYTES - _END_64.size))
-        tail = file.read()
-        end = tail.rfind(b"PK\5\6", 0, len(tail) - _END.size + 4)
-        if end < 0 or len(tail) < _END.size:
-            raise self._cut_short(file, length)
-        _, size = _END.unpack_from(tail, end)
-        end_64 = end - _LOCATOR_BYTES - _END_64.size
-        if end_64 >= 0 and tail.startswith(b"PK\6\7", end - _LOCATOR_BYTES):
-            magic, size = _END_64.unpack_from(tail, end_64)
-            if magic != b"PK\6\6":
-                raise self._damaged("its zip directory can't be read")
-            end = end_64
-        return offset + end - size, offset + end
 
     def _cut_short(self, file: IO[bytes], length: int) -> InputError:
         file.seek(0)

@@ -16,6 +16,10 @@ class PackedModel:
     member: str | None = None
     """Its path in the archive. None when the upload is the model itself."""
     quantized: bool = False
+    file_name: str = "model"
+    """What `member` is called once extracted."""
+    companions: tuple[tuple[str, str], ...] = ()
+    """(file name, member) of each file to extract beside it, such as external weights."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class StoredSample:
 @dataclass(frozen=True)
 class Package:
     kind: str
-    """torchscript, pt2, nav, zip, mar or triton."""
+    """The upload's format, as the report names it."""
     models: tuple[PackedModel, ...]
     """Never empty. The first is a torch model: the one audited, and converted from."""
     settings: dict[str, Any] = field(default_factory=dict)

@@ -1,21 +1,22 @@
-"""The table of package kinds, and the way from a file to one of them."""
+"""Find which format an upload is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from batchgauge.errors import LimitError
 from batchgauge.limits import DEFAULT_LIMITS, MIB, Limits
-from batchgauge.packages.archive import Allowance, Archive
+from batchgauge.packages.archive import Allowance, Archive, is_zip
 from batchgauge.packages.contents import Package
-from batchgauge.packages.formats import folder, mar, nav, torch_file, triton
-from batchgauge.packages.wrong_file import HEAD_BYTES, open_archive
+from batchgauge.packages.formats import folder, mar, model_files, nav, triton
+from batchgauge.packages.formats.base import Candidate
+from batchgauge.packages.wrong_file import HEAD_BYTES, describe
 
-# A reader gives None for an archive that is not of its kind. Any other zip is a zipped folder.
-_KINDS: tuple[Callable[[Archive], Package | None], ...] = (
-    torch_file.read,
+# Tried in order. Each gives None for an archive of another format; the last takes any.
+BUNDLES: tuple[Callable[[Archive], Package | None], ...] = (
     nav.read,
     mar.read,
     triton.read,
+    folder.read,
 )
 
 
@@ -31,12 +32,19 @@ def inspect_package(path: Path, limits: Limits = DEFAULT_LIMITS, *, verify: bool
             "Send a smaller model, or ask the operator to raise the limit.",
         )
     with path.open("rb") as file:
-        if torch_file.is_flatbuffer(file.read(HEAD_BYTES)):
-            return Package(
-                "torchscript", (torch_file.flatbuffer(iter(lambda: file.read(MIB), b"")),)
-            )
-        archive = open_archive(file, "The file", Allowance(limits), verify=verify)
-        package = next(filter(None, (read(archive) for read in _KINDS)), None)
-        package = package or folder.read(archive)
-        archive.verify()
-        return package
+        head = file.read(HEAD_BYTES)
+        archive = None
+        if is_zip(head):
+            archive = Archive(file, "The file", Allowance(limits), verify=verify)
+        package = model_files.identify(Candidate(head, lambda: _chunks(path), archive))
+        if archive:
+            package = package or next(filter(None, (read(archive) for read in BUNDLES)))
+            archive.verify()
+    if package is None:
+        raise describe(head).refusal("The file")
+    return package
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(lambda: file.read(MIB), b"")

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 
 from batchgauge.config.load import parse_config
 from batchgauge.config.schema import Config
-from batchgauge.config.yaml_reader import check_size, load_document
+from batchgauge.config.yaml_reader import Guard, load_document
 from batchgauge.errors import InputError, LimitError
 from batchgauge.limits import MIB, Limits
 from batchgauge.quoting import quoted
@@ -181,7 +181,7 @@ class _Form:
     def _write(self, data: memoryview) -> None:
         with blaming(self._name):
             if self._name == "config":
-                check_size(len(self._text) + len(data), self.limits)
+                Guard(self.limits).check(size=len(self._text) + len(data))
                 self._text += data
                 return
             self._file_bytes += len(data)

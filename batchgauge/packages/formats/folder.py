@@ -1,14 +1,14 @@
 """A zipped folder with one model somewhere in it."""
 
 from batchgauge.errors import InputError, LimitError
-from batchgauge.packages.archive import ZIP_MAGICS, Archive
+from batchgauge.packages.archive import Archive
 from batchgauge.packages.contents import Package, PackedModel
-from batchgauge.packages.formats import torch_file
+from batchgauge.packages.formats import model_files
 from batchgauge.packages.wrong_file import HEAD_BYTES, HOW_TO_EXPORT, by_head
 from batchgauge.quoting import listed, quoted
 from batchgauge.report import Notice
 
-_MODEL_SUFFIXES = (".pt", ".pt2", ".pth", ".ptl", ".ts", ".jit", ".torchscript", ".nav", ".mar")
+_MODEL_SUFFIXES = (".nav", ".mar", *(s for f in model_files.MODEL_FILES for s in f.suffixes))
 _WEIGHT_SUFFIXES = (".bin", ".ckpt", ".onnx", ".safetensors")
 _BROKEN = ("damaged_file", "truncated_file", "lfs_pointer", "empty_file")
 
@@ -19,20 +19,19 @@ def read(archive: Archive) -> Package:
     for name in archive:
         content = archive.size(name), archive.checksum(name)
         named_as_model = name.lower().endswith(_MODEL_SUFFIXES)
-        head = archive.head(name, HEAD_BYTES)
-        if (
-            head.startswith(ZIP_MAGICS) or torch_file.is_flatbuffer(head)
-        ) and content not in models:
-            try:
-                models[content] = torch_file.inside(archive, name)
-            except LimitError:
-                raise
-            except InputError as refusal:
-                refusals.insert(0 if named_as_model else len(refusals), refusal)
-        elif (named_as_model or name.lower().endswith(_WEIGHT_SUFFIXES)) and (
-            impostor := by_head(head)
-        ):
-            refusals.append(impostor.refusal(f"{quoted(name)} in the archive"))
+        if content in models:
+            continue
+        try:
+            if model := model_files.find(archive, name):
+                models[content] = model
+            elif (named_as_model or name.lower().endswith(_WEIGHT_SUFFIXES)) and (
+                wrong := by_head(archive.head(name, HEAD_BYTES))
+            ):
+                refusals.append(wrong.refusal(model_files.subject(name)))
+        except LimitError:
+            raise
+        except InputError as refusal:
+            refusals.insert(0 if named_as_model else len(refusals), refusal)
 
     if len(models) > 1:
         raise InputError(

@@ -6,7 +6,7 @@ from batchgauge.errors import InputError
 from batchgauge.limits import MIB
 from batchgauge.packages.archive import Archive
 from batchgauge.packages.contents import Package
-from batchgauge.packages.formats import torch_file
+from batchgauge.packages.formats import model_files
 from batchgauge.packages.wrong_file import HOW_TO_EXPORT
 from batchgauge.quoting import quoted
 from batchgauge.report import Notice
@@ -28,7 +28,7 @@ def read(archive: Archive) -> Package | None:
             f"The TorchServe archive's {_MANIFEST} names no `model.serializedFile`.",
             f"Only its handler can build that model, and handlers are never run. {HOW_TO_EXPORT}",
         )
-    model = torch_file.inside(
+    model = model_files.require(
         archive, manifests[0].removesuffix(_MANIFEST) + name.removeprefix("./")
     )
     notice = Notice(

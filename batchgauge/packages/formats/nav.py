@@ -9,12 +9,12 @@ from batchgauge.config import coerce
 from batchgauge.config.load import parse_config
 from batchgauge.config.runners import Format
 from batchgauge.config.schema import InputSpec
-from batchgauge.config.yaml_reader import Bare, load_document
+from batchgauge.config.yaml_reader import Bare, Guard, Place, load_document
 from batchgauge.errors import InputError
 from batchgauge.limits import MIB, Limits
 from batchgauge.packages.archive import Archive
 from batchgauge.packages.contents import Package, PackedModel, StoredSample
-from batchgauge.packages.formats import torch_file
+from batchgauge.packages.formats import model_files, onnx
 from batchgauge.packages.wrong_file import HOW_TO_EXPORT
 from batchgauge.quoting import listed, quoted
 from batchgauge.report import Notice
@@ -97,7 +97,8 @@ def read(archive: Archive) -> Package | None:
 
 def _parse(text: bytes) -> tuple[_Status, dict[str, Any]]:
     try:
-        status = _Status.model_validate(_typed(load_document(text, _STATUS_LIMITS)))
+        document = load_document(text, _STATUS_LIMITS)
+        status = _Status.model_validate(Guard(_STATUS_LIMITS).copy(document, _typed))
         profile = status.config.optimization_profile or {}
         stored = {key: profile[key] for key in _PROFILE_KEYS if key in profile}
         stored |= {"batch_dim": status.config.batch_dim, "seed": status.config.seed}
@@ -109,8 +110,6 @@ def _parse(text: bytes) -> tuple[_Status, dict[str, Any]]:
         problem = f"{quoted(place or 'config')} is missing or malformed."
     except InputError as error:
         problem = error.message
-    except RecursionError:
-        problem = "It nests too deeply."
     raise InputError(
         "invalid_package",
         f"The Navigator package's {_STATUS} can't be used. {problem}",
@@ -118,11 +117,7 @@ def _parse(text: bytes) -> tuple[_Status, dict[str, Any]]:
     )
 
 
-def _typed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item) for item in value]
+def _typed(value: Any, place: Place) -> Any:
     return coerce.scalar(value) if isinstance(value, Bare) else value
 
 
@@ -139,9 +134,9 @@ def _models(
         if model.config.format not in get_args(Format) or not _is_key(key):
             others.append(key)
         elif model.config.format == "onnx":
-            models.append(PackedModel(key, "onnx", member))
+            models.append(onnx.packed(archive, member, key))
         else:
-            models.append(replace(torch_file.inside(archive, member), key=key))
+            models.append(replace(model_files.require(archive, member), key=key))
     models.sort(key=lambda model: model.format == "onnx")
     if not models or models[0].format == "onnx":
         held = [*(model.key for model in models), *others]

@@ -1,6 +1,5 @@
 """A zipped Triton model folder: config.pbtxt beside numbered versions."""
 
-import json
 import re
 from typing import Any
 
@@ -11,7 +10,7 @@ from batchgauge.errors import InputError
 from batchgauge.limits import MIB
 from batchgauge.packages.archive import Archive
 from batchgauge.packages.contents import Package
-from batchgauge.packages.formats import pbtxt, torch_file
+from batchgauge.packages.formats import model_files, triton_config
 from batchgauge.quoting import listed, quoted
 from batchgauge.report import Notice
 
@@ -31,7 +30,8 @@ def read(archive: Archive) -> Package | None:
     found = []
     for folder, matches in files.items():
         config = _parse(archive, configs[folder])
-        names = config.get("default_model_filename") or ["model.pt", "model.pt2"]
+        named = config.get("default_model_filename")
+        names = [named] if named else ["model.pt", "model.pt2"]
         if versions := {int(m["version"]): m.string for m in matches if m["file"] in names}:
             found.append((configs[folder], config, versions))
     if not found:
@@ -46,20 +46,20 @@ def read(archive: Archive) -> Package | None:
     [(name, config, versions)] = found
     try:
         return _package(archive, config, versions)
-    except (ValueError, TypeError, AttributeError):
+    except ValueError:
         raise _invalid(name, "a bad `max_batch_size`, `version_policy` or `input`") from None
 
 
-def _parse(archive: Archive, name: str) -> pbtxt.Message:
+def _parse(archive: Archive, name: str) -> dict[str, Any]:
     data = archive.read(name, MIB)
     try:
-        return pbtxt.parse(data.decode(json.detect_encoding(data), "replace"))
+        return triton_config.parse(data)
     except ValueError as error:
-        raise _invalid(name, str(error)) from None
+        raise _invalid(name, f"a syntax error ({quoted(error, 200)})") from None
 
 
-def _package(archive: Archive, config: pbtxt.Message, versions: dict[int, str]) -> Package:
-    pinned = _last(_last(config, "version_policy", {}), "specific", {}).get("versions", [])
+def _package(archive: Archive, config: dict[str, Any], versions: dict[int, str]) -> Package:
+    pinned = config.get("version_policy", {}).get("specific", {}).get("versions", [])
     version = max({int(version) for version in pinned} & versions.keys() or versions)
     which = "newest" if version == max(versions) else "newest that `version_policy` serves"
     notice = Notice(
@@ -68,7 +68,7 @@ def _package(archive: Archive, config: pbtxt.Message, versions: dict[int, str]) 
         f"the folder holds {listed(sorted(versions))}.",
     )
     # At 0, Triton adds no batch axis: `dims` is the whole shape.
-    largest = int(_last(config, "max_batch_size", "0"))
+    largest = config.get("max_batch_size", 0)
     settings: dict[str, Any] = {"max_batch_size": largest} if largest else {}
     inputs = [_input(entry, batched=largest > 0) for entry in config.get("input", [])]
     if inputs and not largest and not all(spec.shape and spec.shape[0] == -1 for spec in inputs):
@@ -78,29 +78,25 @@ def _package(archive: Archive, config: pbtxt.Message, versions: dict[int, str]) 
     indexes = [re.search(r"__([0-9]+)$", spec.name or "") for spec in inputs]
     if all(indexes):
         inputs.sort(key=lambda spec: int((spec.name or "").rpartition("__")[2]))
-    model = torch_file.inside(archive, versions[version])
+    model = model_files.require(archive, versions[version])
     return Package("triton", (model,), settings, tuple(inputs), notices=(notice,))
 
 
-def _input(entry: pbtxt.Message, *, batched: bool) -> InputSpec:
-    reshape = _last(entry, "reshape", None)
+def _input(entry: dict[str, Any], *, batched: bool) -> InputSpec:
+    reshape = entry.get("reshape")
     sizes = entry.get("dims", []) if reshape is None else reshape.get("shape", [])
     shape = [1] * batched + [int(size) for size in sizes]
-    spec = {"name": _last(entry, "name", None), "shape": shape}
+    spec = {"name": entry.get("name"), "shape": shape}
     try:
-        return InputSpec.model_validate(spec | {"dtype": _last(entry, "data_type", None)})
+        return InputSpec.model_validate(spec | {"dtype": entry.get("data_type")})
     except ValidationError:
         # TYPE_STRING and the wide unsigned types have no tensor here; `inputs` can supply them.
         return InputSpec.model_validate(spec)
-
-
-def _last(message: pbtxt.Message, field: str, default: Any) -> Any:
-    return (message.get(field) or [default])[-1]
 
 
 def _invalid(name: str, problem: str) -> InputError:
     return InputError(
         "invalid_package",
         f"{quoted(name)} can't be read: it has {problem}.",
-        "Mend it, or upload the model file alone.",
+        "Correct it and save it as UTF-8, or upload the model file alone.",
     )

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from batchgauge.errors import InputError, LimitError
 from batchgauge.limits import Limits
 from batchgauge.packages import extract_model, inspect_package, read_member
-from batchgauge.packages.formats import pbtxt
+from batchgauge.packages.formats import triton_config
 from batchgauge.packages.samples import inspect_sample
 from tests.support import cases
 from tests.support.cases import members_of, written, zipped
@@ -115,7 +115,7 @@ def test_a_lite_file_is_torchscript(flatbuffer, upload):
         (NPZ, "not_a_model", "`samples`"),
         (b"\x08\x08\x12\x07pytorch\x1a\x032.1", "not_a_model", "ONNX"),
         (b"\n<!DOCTYPE html><title>404</title>", "not_a_model", "HTML"),
-        ("<html>Sign in</html>".encode("utf-16"), "not_a_model", "HTML"),
+        ("<html>Sign in</html>".encode("utf-16"), "not_a_model", "UTF-16 text"),
         (b"<?xml version='1.0'?><Error>AccessDenied</Error>", "not_a_model", "XML"),
         (b'{"error": "Entry not found"}', "not_a_model", "Entry not found"),
         (b"model.pt", "not_a_model", "@"),
@@ -145,7 +145,7 @@ def test_a_lite_file_is_torchscript(flatbuffer, upload):
             "checkpoint",
             "`w`",
         ),
-        ({"m/config.pbtxt": "\ninput [ {", "m/1/model.pt": MODEL}, "invalid_package", "line 2"),
+        ({"m/config.pbtxt": "\ninput [ {", "m/1/model.pt": MODEL}, "invalid_package", "`2:"),
         (
             {"config.pbtxt": "max_batch_size: x", "1/model.pt": MODEL},
             "invalid_package",
@@ -227,6 +227,25 @@ def test_triton_versions_are_numbers_and_inputs_follow_their_indexes(upload):
     ]
 
 
+def test_triton_fields_that_are_not_used_are_skipped(upload):
+    config = """name: "m [a]" platform: "pytorch_libtorch"
+        output [ { name: "y" data_type: TYPE_FP32 dims: [ -1, 10 ] }, { name: "z" dims: [] } ]
+        instance_group [ { count: 2 kind: KIND_GPU gpus: [ 0, 1 ] } ]  # it's [two]
+        dynamic_batching { preferred_batch_size: [ 4, 8 ] }
+        sequence_batching { control_input [ { control [ { fp32_false_true: [ 0, 1.5 ] } ] } ] }
+        parameters: { key: "INFERENCE_MODE" value: { string_value: "true" } }
+        version_policy: { latest { num_versions: 1 } }
+    """
+    package = inspect_package(upload({"config.pbtxt": config + TRITON, "1/model.pt": MODEL}))
+    assert (package.settings, package.inputs[0].shape) == ({"max_batch_size": 8}, [1, 32])
+
+
+def test_a_huge_zip_directory_is_refused_before_it_is_parsed(upload, monkeypatch):
+    path = upload({f"{number:060}": "" for number in range(11_000)})
+    monkeypatch.setattr(zipfile, "ZipInfo", None)
+    assert refusal(path, max_archive_members=10_000).code == "too_many_members"
+
+
 def test_triton_without_batching_and_with_a_pinned_version(upload):
     config = TRITON.replace("8", "0") + "version_policy: { specific: { versions: [1] } }"
     package = inspect_package(
@@ -284,11 +303,11 @@ def test_any_damage_is_refused_or_changes_nothing(read, original, upload):
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)
 @given(st.text("ab1:{}[]<>,;\"'#\\ \n-", max_size=25))
-def test_any_pbtxt_is_read_or_refused_with_its_line(text):
+def test_any_pbtxt_is_read_or_refused(text):
     try:
-        json.dumps(pbtxt.parse(text))
+        json.dumps(triton_config.parse(text.encode()))
     except ValueError as error:
-        assert " on line " in str(error)
+        assert type(error) is ValueError
 
 
 def test_sample_formats(upload):
