@@ -20,7 +20,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from batchgauge_profiling.analysis import Analysis, Subject, analyse, preload
+from batchgauge_profiling.audit.run import AuditResult, ModelCall, preload, run_audit
 from harness.saved import FORMATS, saved_as
 from harness.service import embedded_service
 
@@ -41,14 +41,14 @@ def timed(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def checked(subject: Subject) -> Analysis:
-    analysis = analyse(subject)
+def checked(subject: ModelCall) -> AuditResult:
+    analysis = run_audit(subject)
     if analysis.warnings:
         sys.exit(analysis.warnings[0].message)
     return analysis
 
 
-def layer_sums(name: str, subject: Subject, analysis: Analysis) -> Iterator[Figure]:
+def layer_sums(name: str, subject: ModelCall, analysis: AuditResult) -> Iterator[Figure]:
     layers_ms = sum(layer.time_ms for layer in analysis.layers)
     ratio = layers_ms / analysis.layer_pass.time_ms
     yield Figure(
@@ -61,7 +61,7 @@ def layer_sums(name: str, subject: Subject, analysis: Analysis) -> Iterator[Figu
 
 
 def resnet50(path: Path) -> Iterator[Figure]:
-    subject = Subject(torch.jit.load(path), args=[torch.randn(1, 3, 224, 224)], batch_size=1)
+    subject = ModelCall(torch.jit.load(path), args=[torch.randn(1, 3, 224, 224)], batch_size=1)
     analysis = checked(subject)
     gflop, findings = analysis.layer_pass.flops / 1e9, len(analysis.audit.findings)
     yield Figure("ResNet-50: GFLOP", f"{gflop:.3f}", "8.18 ± 2%", abs(gflop / 8.18 - 1) < 0.02)
@@ -87,7 +87,7 @@ def resnet50_job(path: Path, config: str) -> Iterator[Figure]:
 
 def minilm(path: Path) -> Iterator[Figure]:
     ids = torch.randint(1000, 20000, (1, _TOKENS))
-    subject = Subject(torch.jit.load(path), args=[ids, torch.ones_like(ids)], batch_size=1)
+    subject = ModelCall(torch.jit.load(path), args=[ids, torch.ones_like(ids)], batch_size=1)
     analysis = checked(subject)
     counted = sum(layer.flops for layer in analysis.layers if "Attention" in layer.type)
     expected = _MINILM_LAYERS * 2 * 2 * _TOKENS**2 * _MINILM_WIDTH
@@ -95,13 +95,13 @@ def minilm(path: Path) -> Iterator[Figure]:
     yield from layer_sums("MiniLM", subject, analysis)
 
 
-def tower(kind: str, blocks: int) -> Subject:
+def tower(kind: str, blocks: int) -> ModelCall:
     def block() -> nn.Module:
         return nn.Sequential(nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(True))
 
     image = torch.randn(2, 4, 8, 8)
     model = nn.Sequential(*(block() for _ in range(blocks))).eval()
-    return Subject(saved_as(kind, model, image), args=[image], batch_size=2)
+    return ModelCall(saved_as(kind, model, image), args=[image], batch_size=2)
 
 
 def growth(blocks: int, pairs: int) -> Iterator[Figure]:

@@ -7,7 +7,7 @@ import zipfile
 import torch
 from torch import nn
 
-from batchgauge_profiling.analysis import Analysis, Subject, analyse
+from batchgauge_profiling.audit.run import AuditResult, ModelCall, run_audit
 
 FORMATS = ("scripted", "traced", "frozen", "exported")
 
@@ -49,15 +49,15 @@ def saved_as(kind: str, module: nn.Module, *example, **export_options) -> nn.Mod
         return torch.jit.load(file)
 
 
-def analysed(kind: str, module: nn.Module, *example, **options) -> Analysis:
+def analysed(kind: str, module: nn.Module, *example, **options) -> AuditResult:
     """The analysis of a saved copy, which must give no warning."""
     options.setdefault("batch_size", len(example[0]))
-    analysis = analyse(Subject(saved_as(kind, module, *example), args=example, **options))
+    analysis = run_audit(ModelCall(saved_as(kind, module, *example), args=example, **options))
     assert analysis.warnings == []
     return analysis
 
 
-def counts(analysis: Analysis) -> dict[str, int]:
+def counts(analysis: AuditResult) -> dict[str, int]:
     """How often each rule fired, but for the two that depend on the machine."""
     found = {finding.rule: finding.count for finding in analysis.audit.findings}
     return {rule: n for rule, n in found.items() if rule not in ("half-precision", "apex")}

@@ -11,11 +11,11 @@ from batchgauge.config.runners import DeviceKind
 from batchgauge.errors import BatchgaugeError
 from batchgauge.job import JobError
 from batchgauge.protocol import Emit, EndEvent, Request
-from batchgauge_profiling import analysis
-from batchgauge_profiling.devices import open_device
-from batchgauge_profiling.inspection import library_versions
+from batchgauge_profiling.audit import run as audit
+from batchgauge_profiling.models.trial_run import library_versions
 from batchgauge_profiling.pipeline import run_job
 from batchgauge_profiling.recorder import Recorder
+from batchgauge_profiling.system.devices import open_device
 
 _LATE_IMPORTS = (
     "torch._export.converter",
@@ -29,7 +29,7 @@ _LATE_IMPORTS = (
 
 def preload() -> None:
     """Import what jobs need. It runs no operator and never asks about CUDA, so forks stay safe."""
-    analysis.preload()
+    audit.preload()
     # Should an import ask whether CUDA is there, NVML answers without starting the driver.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     for name in _LATE_IMPORTS:

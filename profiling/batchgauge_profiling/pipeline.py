@@ -7,17 +7,17 @@ from batchgauge.packages import inspect_package
 from batchgauge.protocol import AuditEvent, Request, Upload
 from batchgauge.report import File, Notice, Point, RunnerOutcome
 from batchgauge.stats.gate import judge
-from batchgauge_profiling.comparing.baseline import compare_with_baseline
-from batchgauge_profiling.comparing.fixes import try_fixes
-from batchgauge_profiling.examining import Examiner
 from batchgauge_profiling.failures import MISSING_LIBRARY
-from batchgauge_profiling.forks import Fork
-from batchgauge_profiling.inspection import Inspection
+from batchgauge_profiling.models.cache import Sources
+from batchgauge_profiling.models.trial_run import TrialRun
 from batchgauge_profiling.recorder import Recorder
-from batchgauge_profiling.runners.session import Recipe
-from batchgauge_profiling.sweeping import Sweep
+from batchgauge_profiling.runtimes.base import Recipe
+from batchgauge_profiling.steps.audit import AuditedModel
+from batchgauge_profiling.steps.compare import compare_with_baseline
+from batchgauge_profiling.steps.sweep import Sweep
+from batchgauge_profiling.steps.try_fixes import try_fixes
+from batchgauge_profiling.system.forks import Fork
 from batchgauge_profiling.task import Submitted, Task
-from batchgauge_profiling.variants import Sources
 
 TRACE = "trace.json"
 
@@ -32,8 +32,8 @@ def run_job(request: Request, recorder: Recorder, *, with_audit: bool = True) ->
     with recorder.stage("load", until=0.05):
         sources = Sources(task, _read(request.package, task))
         recorder.warn(sources.upload.package.notices)
-        inspection = sources.inspect(sources.first)
-        _record_inspection(inspection, recorder)
+        trial = sources.inspect(sources.first)
+        _record_inspection(trial, recorder)
 
     with recorder.stage("profile", until=profiled):
         runs = plan_runs(config, sources.upload.package)
@@ -42,7 +42,7 @@ def run_job(request: Request, recorder: Recorder, *, with_audit: bool = True) ->
     audit = None
     if with_audit:
         with recorder.stage("audit", until=profiled + 0.05):
-            audit = _audit(task, inspection, recorder, runs[0])
+            audit = _audit(task, trial, recorder, runs[0])
 
     if not any(point.measured for point in recorder.points):
         cause = next(error for error in errors if error is not None)
@@ -52,7 +52,7 @@ def run_job(request: Request, recorder: Recorder, *, with_audit: bool = True) ->
 
     if request.baseline is not None:
         with recorder.stage("compare", until=2 * profiled if config.try_fixes else 0.99):
-            baseline = Sources(task, _read(request.baseline, task), inspection.samples)
+            baseline = Sources(task, _read(request.baseline, task), trial.samples)
             facts.comparison = compare_with_baseline(sources, baseline, runs, recorder, audit)
     facts.gate = judge(config, facts.runners, recorder.points, facts.comparison)
 
@@ -65,14 +65,14 @@ def _read(file: Upload, task: Task) -> Submitted:
     return Submitted(file.path, file.sha256, inspect_package(file.path, task.limits, verify=False))
 
 
-def _record_inspection(inspection: Inspection, recorder: Recorder) -> None:
+def _record_inspection(trial: TrialRun, recorder: Recorder) -> None:
     facts = recorder.facts
-    facts.model, facts.environment = inspection.facts, inspection.environment
+    facts.model, facts.environment = trial.facts, trial.environment
     facts.samples = {
         sample.id: {plan.name: list(plan.shape) for plan in sample.tensors}
-        for sample in inspection.samples
+        for sample in trial.samples
     }
-    recorder.warn(inspection.notices)
+    recorder.warn(trial.notices)
 
 
 def _profile(
@@ -95,17 +95,17 @@ def _profile(
     return sweep.first_error
 
 
-def _audit(task: Task, inspection: Inspection, recorder: Recorder, run: Run) -> Audit | None:
+def _audit(task: Task, trial: TrialRun, recorder: Recorder, run: Run) -> Audit | None:
     """Whatever happens here, the profile stands."""
     facts = recorder.facts
     own = [p for p in recorder.points if (p.model, p.runner) == (run.model, run.runner.name)]
     as_uploaded = facts.runners[0].as_uploaded
-    point = _point_to_examine(inspection, recorder.points, own if as_uploaded else [])
+    point = _point_to_examine(trial, recorder.points, own if as_uploaded else [])
     limit = _fixed_batch(own) if as_uploaded else None
     try:
         with Fork() as fork:
-            examiner = fork.create(Examiner, task, inspection, point, limit)
-            analysis = examiner.call(Examiner.analyse, recorder.outputs / TRACE)
+            examiner = fork.create(AuditedModel, task, trial, point, limit)
+            analysis = examiner.call(AuditedModel.run_audit, recorder.outputs / TRACE)
     except BatchgaugeError as error:
         recorder.warn([Notice(code="audit_failed", message=f"The audit failed: {error.message}")])
         return None
@@ -131,11 +131,9 @@ def _fixed_batch(points: list[Point]) -> str | None:
     return next((point.reason for point in near), None)
 
 
-def _point_to_examine(
-    inspection: Inspection, points: list[Point], own: list[Point]
-) -> Point | None:
+def _point_to_examine(trial: TrialRun, points: list[Point], own: list[Point]) -> Point | None:
     """The upload's own first point, or else the shape of another runner's, without its time."""
-    if inspection.error is not None:
+    if trial.error is not None:
         return None
     if point := next((point for point in own if point.measured), None):
         return point

@@ -9,8 +9,8 @@ from batchgauge.config.schema import Config
 from batchgauge.limits import Limits
 from batchgauge.packages import extract_model
 from batchgauge.packages.contents import Package, PackedModel
-from batchgauge_profiling.devices import Device, open_device
-from batchgauge_profiling.models.loading import ModelFile
+from batchgauge_profiling.formats.base import ModelFile
+from batchgauge_profiling.system.devices import Device, open_device
 
 
 @dataclass(frozen=True)

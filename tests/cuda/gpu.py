@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from unittest import mock
 
 from batchgauge_worker.devices import find_device
-from tests.cuda.standin.card import CHILD_MODULE, CHILD_VARIABLES
 from harness.profiler import Outcome, open_profiler
+from tests.cuda.standin.card import CHILD_MODULE, CHILD_VARIABLES
 
 
 @dataclass

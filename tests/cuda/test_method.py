@@ -49,7 +49,9 @@ class ReadsAValue(nn.Module):
 
 def test_a_model_that_waits_for_the_gpu_has_no_device_time_and_no_graph(gpu, tmp_path):
     runners = ["TorchScriptCUDA", "TorchScriptCUDAGraph"]
-    outcome = gpu.run(trace(tmp_path / "m.pt", ReadsAValue(), ROW), ONE_POINT | {"runners": runners})
+    outcome = gpu.run(
+        trace(tmp_path / "m.pt", ReadsAValue(), ROW), ONE_POINT | {"runners": runners}
+    )
     plain, graph = outcome.report.points
     assert plain.measured and plain.device_time_ms is None
     assert graph.status == "failed" and "cannot be captured" in graph.reason
@@ -143,12 +145,12 @@ def test_tensorrt_is_skipped_where_its_library_is_absent(gpu, small):
 
 
 def provider_options(path, tf32):
-    from batchgauge.config.schema import Config
     from batchgauge.config.runners import RUNNERS
-    from batchgauge_profiling.devices import open_device
-    from batchgauge_profiling.models.loading import ModelFile
-    from batchgauge_profiling.runners import open_session
-    from batchgauge_profiling.runners.session import Recipe, Variant
+    from batchgauge.config.schema import Config
+    from batchgauge_profiling.formats.base import ModelFile
+    from batchgauge_profiling.runtimes import open_session
+    from batchgauge_profiling.runtimes.base import Recipe, Variant
+    from batchgauge_profiling.system.devices import open_device
 
     variant = Variant(Recipe(RUNNERS["OnnxCUDA"], tf32=tf32), ModelFile(path, "onnx"))
     session = open_session(variant, open_device("cuda"), Config())

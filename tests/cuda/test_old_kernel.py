@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from batchgauge_worker.sandbox import landlock
-from tests.cuda.gpu import Gpu
 from harness import networks
+from tests.cuda.gpu import Gpu
 
 
 @pytest.mark.skipif(not landlock.kernel_abi(), reason="This kernel has no Landlock.")

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from batchgauge.host.nvml import Gpu
-from tests.cuda.standin.card import UUID
 from harness import networks
+from tests.cuda.standin.card import UUID
 
 
 def convolve_and_select():

@@ -14,9 +14,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from batchgauge_profiling.analysis import Subject, analyse
 from batchgauge_profiling.audit.rules import RULES
-from batchgauge_profiling.graph import reading
+from batchgauge_profiling.audit.run import ModelCall, run_audit
+from batchgauge_profiling.graph import reader as reading
 from batchgauge_profiling.layers import LayerTimer
 from batchgauge_profiling.weights import describe_weights
 from harness.saved import FORMATS, analysed, counts, saved_as
@@ -104,7 +104,7 @@ def analyse_case(name, folder):
     case = build_case(name, folder)
     module = torch.jit.load(case.path).eval()
     example = torch.randn(case.config["inputs"][0]["shape"])
-    analysis = analyse(Subject(module, args=[example], batch_size=1))
+    analysis = run_audit(ModelCall(module, args=[example], batch_size=1))
     assert analysis.warnings == []
     return module, analysis
 
@@ -237,7 +237,7 @@ class Loops(nn.Module):
 
 def test_loops_add_up_and_branches_not_taken_are_left_out():
     module, batch = saved_as("scripted", Loops().eval()), {"x": torch.ones(2, 8)}
-    analysis = analyse(Subject(module, "decode", [batch], {"scale": 0.5}))
+    analysis = run_audit(ModelCall(module, "decode", [batch], {"scale": 0.5}))
     assert [layer.path for layer in analysis.layers] == ["mul#1", "step"]
     assert (analysis.layers[1].operators[0].calls, analysis.layers[1].flops) == (3, 3 * 256)
     assert "depthwise-conv" not in counts(analysis)
@@ -245,7 +245,9 @@ def test_loops_add_up_and_branches_not_taken_are_left_out():
 
 
 def test_without_inputs_the_code_alone_is_audited(tmp_path):
-    analysis = analyse(Subject(saved_as("scripted", Loops().eval()), "decode"), tmp_path / "trace")
+    analysis = run_audit(
+        ModelCall(saved_as("scripted", Loops().eval()), "decode"), tmp_path / "trace"
+    )
     assert counts(analysis) == {"depthwise-conv": 1, "in-place": 1}
     assert {finding.share for finding in analysis.audit.findings} == {None}
     assert (analysis.layers, analysis.warnings, list(tmp_path.iterdir())) == ([], [], [])
@@ -266,7 +268,7 @@ def test_an_exported_program_is_followed_into_its_blocks():
     batch, shift = {"a": torch.randn(2, 4), "b": torch.randn(3)}, torch.ones(1)
     module = saved_as("exported", Nested().eval(), batch, kwargs={"shift": shift})
     reordered = {"b": batch["b"], "a": batch["a"]}
-    analysis = analyse(Subject(module, args=[reordered], kwargs={"shift": shift}))
+    analysis = run_audit(ModelCall(module, args=[reordered], kwargs={"shift": shift}))
     assert (analysis.warnings, analysis.layers[0].path) == ([], "first")
     assert analysis.layer_pass.flops == 2 * 2 * 8 * 4
     assert counts(analysis) == {"host-sync": 1}
@@ -280,7 +282,7 @@ class Regroups(nn.Module):
 def test_an_exported_program_with_a_free_batch_runs_at_another_size():
     free = {"x": {0: torch.export.Dim("batch")}}
     module = saved_as("exported", Regroups(), torch.randn(2, 8), dynamic_shapes=free)
-    analysis = analyse(Subject(module, args=[torch.randn(5, 8)], batch_size=5))
+    analysis = run_audit(ModelCall(module, args=[torch.randn(5, 8)], batch_size=5))
     assert [layer.output_shapes for layer in analysis.layers] == [[[5, 2, 4]], [[5, 4]]]
     assert counts(analysis) == {}
 
@@ -296,12 +298,12 @@ def test_autocast_shows_in_the_layers(kind):
 @pytest.fixture(scope="module")
 def small():
     model = nn.Sequential(nn.Linear(8, 8), nn.ReLU(inplace=True)).eval()
-    return Subject(saved_as("scripted", model), args=[torch.randn(2, 8)])
+    return ModelCall(saved_as("scripted", model), args=[torch.randn(2, 8)])
 
 
 def test_the_trace_names_the_layers_and_the_model_is_left_as_it_was(small, tmp_path):
     code = str(small.module.inlined_graph)
-    analyse(small, tmp_path / "trace.json")
+    run_audit(small, tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     named = {event["name"]: event for event in events if event["ph"] == "X"}
     assert named["0"]["args"]["operator"] == "aten::linear"
@@ -325,7 +327,7 @@ def warning_of(analysis):
 
 
 def test_a_failing_pass_leaves_the_audit_and_a_warning(small):
-    analysis = analyse(Subject(small.module, args=[torch.randn(2, 5)]))
+    analysis = run_audit(ModelCall(small.module, args=[torch.randn(2, 5)]))
     code, message = warning_of(analysis)
     assert (code, analysis.layers, analysis.audit.inplace) == ("layer_pass_failed", [], [2])
     assert "shapes cannot be multiplied" in message
@@ -333,12 +335,12 @@ def test_a_failing_pass_leaves_the_audit_and_a_warning(small):
 
 def test_an_endless_number_of_operators_ends_the_pass(small, monkeypatch):
     monkeypatch.setattr(reading, "MAX_CALLS", 1)
-    assert "runs over 1 operators" in warning_of(analyse(small))[1]
+    assert "runs over 1 operators" in warning_of(run_audit(small))[1]
 
 
 def test_a_failing_rule_leaves_the_layers_and_a_warning(small, monkeypatch):
     monkeypatch.setitem(RULES, "broken", lambda evidence: 1 / 0)
-    analysis = analyse(small)
+    analysis = run_audit(small)
     assert (warning_of(analysis)[0], analysis.audit, len(analysis.layers)) == (
         "audit_failed",
         None,
@@ -347,17 +349,17 @@ def test_a_failing_rule_leaves_the_layers_and_a_warning(small, monkeypatch):
 
 
 def test_an_unwritable_trace_and_an_unreadable_graph_are_warnings(small, tmp_path):
-    assert warning_of(analyse(small, tmp_path / "missing" / "trace.json"))[0] == "trace_failed"
-    assert "has no graph" in warning_of(analyse(Subject(nn.ReLU())))[1]
+    assert warning_of(run_audit(small, tmp_path / "missing" / "trace.json"))[0] == "trace_failed"
+    assert "has no graph" in warning_of(run_audit(ModelCall(nn.ReLU())))[1]
 
 
 def test_a_job_pays_for_no_compiler_import_and_logs_nothing(tmp_path):
     script = """if True:
         import sys, torch
-        from batchgauge_profiling import analysis
+        from batchgauge_profiling.audit import run as analysis
         analysis.preload()
-        subject = analysis.Subject(torch.jit.load(sys.argv[1]), args=[torch.ones(1, 3, 16, 16)])
-        assert analysis.analyse(subject).layers
+        subject = analysis.ModelCall(torch.jit.load(sys.argv[1]), args=[torch.ones(1, 3, 16, 16)])
+        assert analysis.run_audit(subject).layers
         assert "torch._dynamo" not in sys.modules
     """
     path = build_case("ok_traced", tmp_path).path
@@ -379,6 +381,6 @@ def test_files_from_older_releases_are_analysed(name, args):
     folder = os.environ.get("BATCHGAUGE_PUBLIC_MODELS")
     if not folder:
         pytest.skip("BATCHGAUGE_PUBLIC_MODELS is not set")
-    analysis = analyse(Subject(torch.jit.load(Path(folder, name)), args=args))
+    analysis = run_audit(ModelCall(torch.jit.load(Path(folder, name)), args=args))
     assert analysis.warnings == []
     assert analysis.layer_pass.time_ms > 0

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from batchgauge.audit import Severity
+from batchgauge_profiling.graph.flops import Product, product_of
 from batchgauge_profiling.graph.ops import Graph, Op
-from batchgauge_profiling.graph.products import Product, product_of
 
 
 @dataclass(frozen=True)
-class Device:
+class Hardware:
     """The job's device and its settings. A CPU has no compute capability."""
 
     capability: tuple[int, int] | None = None
@@ -35,7 +35,7 @@ class Device:
 @dataclass(frozen=True)
 class Evidence:
     graph: Graph
-    device: Device = Device()
+    device: Hardware = Hardware()
     op_ms: Mapping[int, float] = field(default_factory=dict)
     """Empty when the model was not profiled."""
     busy_ms: float | None = None

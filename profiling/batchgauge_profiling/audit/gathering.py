@@ -5,35 +5,35 @@ from collections.abc import Iterable
 import torch
 
 from batchgauge.audit import Audit, Finding
-from batchgauge_profiling.audit.evidence import Device, Evidence
+from batchgauge_profiling.audit.evidence import Evidence, Hardware
 from batchgauge_profiling.audit.findings import find
 from batchgauge_profiling.audit.wording import some_of
-from batchgauge_profiling.graph import Reading
+from batchgauge_profiling.graph import GraphReader
 from batchgauge_profiling.layers import LayerTimer
-from batchgauge_profiling.subject import Subject
+from batchgauge_profiling.layers.model_call import ModelCall
 from batchgauge_profiling.torchfunc.performance import five_keys, specific_tips
 from batchgauge_profiling.weights import count_subnormals
 
 
-def audit(subject: Subject, reading: Reading, timer: LayerTimer | None) -> Audit:
+def audit(call: ModelCall, reader: GraphReader, timer: LayerTimer | None) -> Audit:
     """Without a timer, the findings come from the code alone and have no shares."""
-    graph = timer.graph if timer else reading.graph()
-    keys = five_keys(subject.module, graph.ops)
+    graph = timer.graph if timer else reader.graph()
+    keys = five_keys(call.module, graph.ops)
     findings = find(
         Evidence(
             graph,
-            describe_device(subject.device),
+            describe_device(call.device),
             op_ms=timer.op_ms() if timer else {},
             busy_ms=timer.layer_pass().time_ms
             if timer and timer.on_device
-            else subject.device_time_ms,
-            latency_ms=subject.latency_ms,
-            batch_size=subject.batch_size,
-            batch_limit=subject.batch_limit,
-            retargeted=subject.retargeted,
+            else call.device_time_ms,
+            latency_ms=call.latency_ms,
+            batch_size=call.batch_size,
+            batch_limit=call.batch_limit,
+            retargeted=call.retargeted,
             subnormals={
                 index: sum(map(count_subnormals, weights))
-                for index, weights in reading.weights.items()
+                for index, weights in reader.weights.items()
             },
             apex=keys["apex"],
         )
@@ -42,12 +42,12 @@ def audit(subject: Subject, reading: Reading, timer: LayerTimer | None) -> Audit
     return Audit(**keys, findings=findings, tips=tips)
 
 
-def describe_device(device: torch.device) -> Device:
+def describe_device(device: torch.device) -> Hardware:
     if device.type != "cuda":
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-        return Device(cpu_bfloat16=native)
+        return Hardware(cpu_bfloat16=native)
     # Unlike `allow_tf32`, these can be read whichever of torch's two interfaces set them.
-    return Device(
+    return Hardware(
         capability=torch.cuda.get_device_capability(device),
         tf32_matmul=torch.backends.cuda.matmul.fp32_precision == "tf32",
         tf32_convolution=torch.backends.cudnn.conv.fp32_precision == "tf32",  # type: ignore[attr-defined]

@@ -2,21 +2,21 @@
 
 from torch import fx, jit, nn
 
-from batchgauge_profiling.graph.exported import ExportedReading, is_exported
-from batchgauge_profiling.graph.reading import Reading
-from batchgauge_profiling.graph.script import ScriptReading
+from batchgauge_profiling.graph.exported import ExportedReader, is_exported
+from batchgauge_profiling.graph.reader import GraphReader
+from batchgauge_profiling.graph.script import ScriptReader
 
-__all__ = ["Reading", "has_graph", "read_graph"]
+__all__ = ["GraphReader", "has_graph", "read_graph"]
 
 
 def has_graph(module: nn.Module) -> bool:
     return isinstance(module, jit.ScriptModule) or is_exported(module)
 
 
-def read_graph(module: nn.Module, method: str = "forward") -> Reading:
+def read_graph(module: nn.Module, method: str = "forward") -> GraphReader:
     """Read a TorchScript method, or the module of an exported program. Nothing is run."""
     if isinstance(module, jit.ScriptModule):
-        return ScriptReading(module, method)
+        return ScriptReader(module, method)
     if isinstance(module, fx.GraphModule):
-        return ExportedReading(module)
+        return ExportedReader(module)
     raise TypeError(f"{type(module).__name__} has no graph: script, trace or export it first.")

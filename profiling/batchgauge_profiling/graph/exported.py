@@ -13,12 +13,12 @@ from torch.fx._pytree import tree_flatten_spec
 from torch.utils._pytree import tree_unflatten
 
 from batchgauge_profiling.graph.ops import Place, kind_of
-from batchgauge_profiling.graph.reading import (
+from batchgauge_profiling.graph.reader import (
     RANGE_PREFIX,
     Call,
+    GraphReader,
     Known,
     Probe,
-    Reading,
     listed,
     mixed,
 )
@@ -37,7 +37,7 @@ def is_exported(module: nn.Module) -> bool:
     )
 
 
-class ExportedReading(Reading):
+class ExportedReader(GraphReader):
     def __init__(self, module: fx.GraphModule) -> None:
         super().__init__()
         self._module = module

@@ -12,13 +12,13 @@ import torch
 from batchgauge_profiling.graph.inlining import MARKER, Flattened
 from batchgauge_profiling.graph.nodes import blocks_of, inputs_of, outputs_of
 from batchgauge_profiling.graph.ops import kind_of
-from batchgauge_profiling.graph.reading import (
+from batchgauge_profiling.graph.reader import (
     RANGE_PREFIX,
     UNKNOWN,
     Call,
+    GraphReader,
     Known,
     Probe,
-    Reading,
     listed,
     mixed,
 )
@@ -42,7 +42,7 @@ _CONDITIONS: dict[str, Callable[..., object]] = {
 }
 
 
-class ScriptReading(Reading):
+class ScriptReader(GraphReader):
     def __init__(self, module: torch.jit.ScriptModule, method: str) -> None:
         super().__init__()
         self._module: Any = module._c

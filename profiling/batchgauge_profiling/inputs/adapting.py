@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from batchgauge_profiling.formats.base import LoadedModel
 from batchgauge_profiling.inputs.binding import bind, mismatch
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan, leaves_of
-from batchgauge_profiling.models.loading import LoadedModel
-from batchgauge_profiling.models.signature import Signature
-from batchgauge_profiling.models.usage import read_usage
+from batchgauge_profiling.inputs.signature import Signature
+from batchgauge_profiling.inputs.usage import read_usage
 
 
 def adopt_samples(samples: Sequence[Sample], model: LoadedModel) -> list[Sample]:

@@ -10,14 +10,14 @@ import torch
 
 from batchgauge.config.schema import InputSpec
 from batchgauge.report import Notice
+from batchgauge_profiling.formats.base import LoadedModel
 from batchgauge_profiling.inputs.advice import inputs_required
 from batchgauge_profiling.inputs.binding import bind, locate, mismatch, missing_parameters, slot_at
 from batchgauge_profiling.inputs.files import stored_plans
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan
 from batchgauge_profiling.inputs.recorded import example_leaves, navigator_leaves
+from batchgauge_profiling.inputs.usage import Usage, read_usage
 from batchgauge_profiling.inputs.values import choose_values, is_guess
-from batchgauge_profiling.models.loading import LoadedModel
-from batchgauge_profiling.models.usage import Usage, read_usage
 from batchgauge_profiling.task import Submitted, Task
 
 Leaves = dict[Address, Any]

@@ -12,10 +12,10 @@ import torch
 from torch.autograd.profiler import profile, record_function
 
 from batchgauge.report import Layer, LayerPass
-from batchgauge_profiling.graph import Reading, read_graph
+from batchgauge_profiling.graph import GraphReader, read_graph
+from batchgauge_profiling.layers.model_call import ModelCall
 from batchgauge_profiling.layers.table import flops_per_s, tabulate
 from batchgauge_profiling.layers.trace import PASS_RANGE, PassTimes, read_pass, relabel
-from batchgauge_profiling.subject import Subject
 from batchgauge_profiling.torchfunc.timer import Timer
 
 # Under this, cold caches and the profiler's own start would show in a pass's first layers.
@@ -25,12 +25,12 @@ _REHEARSE_UNDER_S = 0.02
 class LayerTimer:
     """Each `measure` adds one profiled pass. The figures are medians over the passes."""
 
-    def __init__(self, subject: Subject, reading: Reading | None = None) -> None:
-        self._subject = subject
-        reading = reading or read_graph(subject.module, subject.method)
-        with subject.running():
-            self.graph = reading.observe(*subject.fresh_inputs())
-        self._call = reading.with_ranges()
+    def __init__(self, model_call: ModelCall, reader: GraphReader | None = None) -> None:
+        self._model_call = model_call
+        reader = reader or read_graph(model_call.module, model_call.method)
+        with model_call.running():
+            self.graph = reader.observe(*model_call.fresh_inputs())
+        self._call = reader.with_ranges()
         self._passes: list[PassTimes] = []
         self._fastest_trace: dict[str, Any] = {}
         with Timer() as timer:
@@ -43,7 +43,7 @@ class LayerTimer:
         return any(times.on_device for times in self._passes)
 
     def measure(self) -> None:
-        device = "cuda" if self._subject.device.type == "cuda" else None
+        device = "cuda" if self._model_call.device.type == "cuda" else None
         with profile(use_kineto=True, use_device=device) as profiler:
             if self.call_s < _REHEARSE_UNDER_S:
                 self._run("rehearsal")
@@ -71,7 +71,7 @@ class LayerTimer:
         time_ms = median(times.total_ms for times in self._comparable_passes())
         flops = sum(op.flops for op in self.graph.ops)
         return LayerPass(
-            batch_size=self._subject.batch_size,
+            batch_size=self._model_call.batch_size,
             time_ms=time_ms,
             flops=flops,
             flops_per_s=flops_per_s(flops, time_ms),
@@ -91,13 +91,13 @@ class LayerTimer:
         return [times for times in self._passes if times.on_device == on_device]
 
     def _run(self, name: str) -> None:
-        with self._subject.running():
-            args, kwargs = self._subject.fresh_inputs()
+        with self._model_call.running():
+            args, kwargs = self._model_call.fresh_inputs()
             self._synchronise()
             with record_function(name):
                 self._call(args, kwargs)
                 self._synchronise()
 
     def _synchronise(self) -> None:
-        if self._subject.device.type == "cuda":
-            torch.cuda.synchronize(self._subject.device)
+        if self._model_call.device.type == "cuda":
+            torch.cuda.synchronize(self._model_call.device)

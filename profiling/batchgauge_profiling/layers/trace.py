@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchgauge_profiling.graph.ops import Op
-from batchgauge_profiling.graph.reading import RANGE_PREFIX
+from batchgauge_profiling.graph.reader import RANGE_PREFIX
 
 PASS_RANGE = "profiled pass"
 

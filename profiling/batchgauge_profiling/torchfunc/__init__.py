@@ -1,6 +1,6 @@
 """torchfunc's interface, for eager modules and loaded ones alike."""
 
-from batchgauge_profiling.torchfunc.checks import Depthwise, Inplace, TensorCores
+from batchgauge_profiling.audit.module_checks import Depthwise, Inplace, TensorCores
 from batchgauge_profiling.torchfunc.performance import report, tips
 from batchgauge_profiling.torchfunc.seeding import seed
 from batchgauge_profiling.torchfunc.system import info, installed, sizeof

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from batchgauge_profiling.audit.module_checks import Depthwise, Inplace, TensorCores
+from batchgauge_profiling.audit.module_traits import Survey
 from batchgauge_profiling.graph import has_graph
 from batchgauge_profiling.graph.ops import Op
-from batchgauge_profiling.torchfunc.checks import Depthwise, Inplace, TensorCores
 from batchgauge_profiling.torchfunc.system import installed
-from batchgauge_profiling.torchfunc.traits import Survey
 
 
 def report(module: nn.Module) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from batchgauge.errors import ModelError
 from batchgauge.report import Layer, Point, RunnerOutcome
 from batchgauge.stats.gate import judge
 from batchgauge.stats.paired import Interval
-from batchgauge_profiling.comparing.baseline import judge_contest
-from batchgauge_profiling.comparing.differences import layer_changes, new_findings
-from batchgauge_profiling.comparing.fixes import assess
-from batchgauge_profiling.comparing.pairs import BASELINE, CANDIDATE, Contest
-from batchgauge_profiling.comparing.remedies import REMEDIES, Situation, combine
-from batchgauge_profiling.runners.session import Recipe
+from batchgauge_profiling.fixes.base import REMEDIES, Situation, combine
+from batchgauge_profiling.layers.changes import layer_changes, new_findings
+from batchgauge_profiling.measure.pairs import BASELINE, CANDIDATE, Contest
+from batchgauge_profiling.runtimes.base import Recipe
+from batchgauge_profiling.steps.compare import judge_contest
+from batchgauge_profiling.steps.try_fixes import assess
 
 KEY = {"model": "torchscript", "runner": "TorchScriptCPU", "sample": 0}
 RAN = [RunnerOutcome(model="torchscript", runner="TorchScriptCPU", status="OK")]

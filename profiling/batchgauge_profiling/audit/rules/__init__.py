@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from batchgauge_profiling.audit.evidence import Evidence, Hit
-from batchgauge_profiling.audit.rules import baked, convolutions, fusion, overhead, precision
+from batchgauge_profiling.audit.rules import convolutions, fusion, hardcoded, overhead, precision
 
 RULES: dict[str, Callable[[Evidence], Hit | None]] = {
-    "training-mode": baked.training_mode,
-    "baked-batch": baked.baked_batch,
-    "baked-device": baked.baked_device,
+    "training-mode": hardcoded.training_mode,
+    "baked-batch": hardcoded.baked_batch,
+    "baked-device": hardcoded.baked_device,
     "half-precision": precision.half_precision,
     "tf32-off": precision.tf32_off,
     "tensor-core-shape": precision.tensor_core_shape,

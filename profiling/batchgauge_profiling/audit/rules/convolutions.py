@@ -2,8 +2,8 @@
 
 from batchgauge.render.units import plural
 from batchgauge_profiling.audit.evidence import Evidence, Hit, each
+from batchgauge_profiling.graph.flops import CONVOLUTIONS
 from batchgauge_profiling.graph.ops import Graph, Op
-from batchgauge_profiling.graph.products import CONVOLUTIONS
 
 _TO_CHANNELS_LAST = "Call `.to(memory_format=torch.channels_last)` on the model and its inputs."
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from batchgauge.render.units import plural
 from batchgauge_profiling.audit.evidence import Evidence, Hit, each
 from batchgauge_profiling.audit.wording import some_of
+from batchgauge_profiling.graph.flops import MATMULS
 from batchgauge_profiling.graph.ops import Graph, Op
-from batchgauge_profiling.graph.products import MATMULS
 
 _ARITHMETIC = frozenset({"add", "mul", "div", "pow"})
 _RESHAPING = frozenset(

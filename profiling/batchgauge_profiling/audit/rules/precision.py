@@ -2,10 +2,10 @@
 
 from batchgauge.audit import Severity
 from batchgauge.render.units import plural
-from batchgauge_profiling.audit.evidence import Device, Evidence, Hit, each
+from batchgauge_profiling.audit.evidence import Evidence, Hardware, Hit, each
 from batchgauge_profiling.audit.wording import some_of
+from batchgauge_profiling.graph.flops import Product
 from batchgauge_profiling.graph.ops import Op
-from batchgauge_profiling.graph.products import Product
 
 # Tensor Cores load 16 bytes at a time.
 _MULTIPLES = {"float32": 4, "float16": 8, "bfloat16": 8, "int8": 16, "qint8": 16}
@@ -74,7 +74,7 @@ def tensor_core_shape(evidence: Evidence) -> Hit | None:
     )
 
 
-def _padding(product: Product, device: Device) -> list[str]:
+def _padding(product: Product, device: Hardware) -> list[str]:
     usable = device.has_tf32 if product.dtype == "float32" else device.has_tensor_cores
     # A depthwise convolution has one channel to a group, whatever its width.
     if not usable or product.is_depthwise or product.dtype not in _MULTIPLES:

@@ -1,0 +1,91 @@
+"""Find the habits of a model that would make a plain timing loop lie."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from batchgauge_profiling.failures import is_out_of_memory
+from batchgauge_profiling.formats.base import LoadedModel
+from batchgauge_profiling.inputs.batch import Batch
+from batchgauge_profiling.outputs import Arrays, identical
+
+_SUMMED_ELEMENTS = 1 << 16
+
+
+def changed_inputs(used: Batch, pristine: Batch) -> list[str]:
+    """The names of the inputs that a call changed in place."""
+    return [
+        plan.name
+        for plan, after, before in zip(
+            used.sample.tensors, used.tensors, pristine.tensors, strict=True
+        )
+        if after.shape != before.shape or not torch.equal(_bits(after.cpu()), _bits(before))
+    ]
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.contiguous().reshape(-1).view(torch.uint8)
+
+
+def state_of(model: LoadedModel) -> dict[str, tuple[int, str]]:
+    """For each attribute that a call could change, its size and a fingerprint."""
+    if model.program is not None:
+        attributes = list(model.module.named_buffers())
+    else:
+        attributes = torch._C._jit_debug_module_iterators(model.module._c)["named_attributes_r"]  # type: ignore[attr-defined]
+    return {name: _fingerprint(value) for name, value in attributes}
+
+
+def _fingerprint(value: Any) -> tuple[int, str]:
+    if isinstance(value, torch.Tensor):
+        # Batch norm updates its running statistics without raising their version.
+        small = value.numel() <= _SUMMED_ELEMENTS and value.is_floating_point()
+        total = value.sum().item() if small else None
+        return value.numel(), repr((value.shape, value._version, total))
+    if isinstance(value, list | tuple | dict):
+        parts = [_fingerprint(v) for v in (value.values() if isinstance(value, dict) else value)]
+        return sum(size for size, _ in parts), repr(parts)
+    return 1, repr(value) if isinstance(value, int | float | str | None) else ""
+
+
+def ignores_last_rows(run: Callable[[Batch], Arrays], batch: Batch, batch_size: int) -> bool:
+    """Whether the same rows move the outputs when they come first, and don't when they come last.
+
+    A model that reduces over the batch treats both ends alike, even where (as with a maximum)
+    most rows leave no trace.
+    """
+    axes = [plan.batch_axis for plan in batch.sample.tensors]
+    rows = max(1, batch_size // 8)
+
+    def along_batch(source: Batch, change: Callable[[torch.Tensor, int], torch.Tensor]) -> Batch:
+        pairs = zip(source.tensors, axes, strict=True)
+        return Batch(source.sample, [t if axis is None else change(t, axis) for t, axis in pairs])
+
+    def disturb(tensor: torch.Tensor, axis: int) -> torch.Tensor:
+        result = tensor.clone()
+        head = result.narrow(axis, 0, rows)
+        # Only values within the input's own range are surely valid, and on a GPU one bad index
+        # spoils the process.
+        if tensor.numel():
+            low, high = tensor.min(), tensor.max()
+            mirrored = tensor.is_floating_point()
+            head.copy_(low + high - head if mirrored else torch.where(head == high, low, high))
+        return result
+
+    def differ(first: Batch, second: Batch) -> bool:
+        outputs = []
+        for each in (first, second):
+            torch.manual_seed(0)
+            outputs.append(run(each.map(torch.clone)))
+        return not identical(*outputs)
+
+    disturbed = along_batch(batch, disturb)
+    try:
+        if differ(along_batch(batch, torch.Tensor.flip), along_batch(disturbed, torch.Tensor.flip)):
+            return False
+        return differ(batch, disturbed)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        return False  # It refused the odd values, so it read them.

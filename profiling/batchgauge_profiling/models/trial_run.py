@@ -1,0 +1,331 @@
+"""The first look at an uploaded model: load it, settle its inputs, and make sure that it runs."""
+
+import platform
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import Any
+
+import torch
+
+from batchgauge.errors import BatchgaugeError, ModelError
+from batchgauge.host.nvml import driver_version
+from batchgauge.report import Environment, ModelFacts, Notice
+from batchgauge_profiling.audit.wording import some_of
+from batchgauge_profiling.failures import (
+    DEVICE_HINT,
+    MODEL_FAILED,
+    explain,
+    gist,
+    is_device_error,
+)
+from batchgauge_profiling.formats.base import LoadedModel, ModelFile, find_placement, load_model
+from batchgauge_profiling.formats.placement import Change
+from batchgauge_profiling.inputs.adapting import adopt_samples, without_batching
+from batchgauge_profiling.inputs.advice import diagnose
+from batchgauge_profiling.inputs.batch import make_batch
+from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan
+from batchgauge_profiling.inputs.samples import SamplePlanner
+from batchgauge_profiling.inputs.usage import Usage
+from batchgauge_profiling.measure.model_checks import state_of
+from batchgauge_profiling.outputs import Arrays, identical, to_arrays
+from batchgauge_profiling.system.devices import Abilities, Device
+from batchgauge_profiling.task import Submitted, Task
+from batchgauge_profiling.torchfunc import info, seed
+from batchgauge_profiling.weights import describe_weights
+
+_LIBRARIES = ("batchgauge", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "tensorrt")
+
+
+@dataclass
+class TrialRun:
+    """What is known of a model that loaded. Where it would not run, `error` says why."""
+
+    file: ModelFile
+    facts: ModelFacts
+    environment: Environment
+    abilities: Abilities
+    frozen: bool
+    samples: list[Sample] = field(default_factory=list)
+    working_size: int | None = None
+    """The smallest batch that it is known to run. None without batching."""
+    export_size: int | None = None
+    """An example of one row would pin an export's batch to 1."""
+    stateful: bool = False
+    usages: Mapping[Address, Usage] = field(default_factory=dict)
+    recorded: Mapping[Address, Any] = field(default_factory=dict)
+    notices: list[Notice] = field(default_factory=list)
+    error: BatchgaugeError | None = None
+
+    def diagnose(self, sample: Sample) -> str | None:
+        return diagnose(sample, self.usages, self.recorded)
+
+    def note(self, code: str, message: str) -> None:
+        self.notices.append(Notice(code=code, message=message))
+
+
+def run_trial(
+    task: Task, upload: Submitted, file: ModelFile, samples: list[Sample] | None = None
+) -> TrialRun:
+    """Only in a fork. With `samples`, the model gets those in place of its own."""
+    device = task.open_device()
+    started = time.perf_counter()
+    model = load_model(file, device.torch_device)
+    load_time_ms = 1000 * (time.perf_counter() - started)
+    weights = describe_weights(model.module)
+    facts = ModelFacts(
+        sha256=upload.sha256,
+        kind=upload.package.kind,
+        signature=str(model.signature()),
+        parameters=weights.parameters,
+        weight_bytes=weights.bytes,
+        dtypes=list(weights.dtypes),
+        load_time_ms=load_time_ms,
+    )
+    frozen = model.program is None and not hasattr(model.module, "training")
+    found = TrialRun(file, facts, _environment(task, device), device.abilities(), frozen)
+    try:
+        if samples is None:
+            planner = SamplePlanner(task, upload, model)
+            found.samples = planner.plan()
+            found.usages, found.recorded = planner.usages, planner.recorded
+            found.notices += planner.notices
+        else:
+            found.samples = adopt_samples(samples, model)
+        trial = _Trial(task, device, model, found)
+        del model
+        with torch.no_grad():
+            trial.run(own_samples=samples is None)
+    except BatchgaugeError as error:
+        found.error = error
+    return found
+
+
+class _Trial:
+    """The model's first calls."""
+
+    def __init__(self, task: Task, device: Device, model: LoadedModel, found: TrialRun) -> None:
+        self.config, self.device, self.model, self.found = task.config, device, model, found
+        self.call_ms = 0.0
+
+    def run(self, *, own_samples: bool) -> None:
+        found = self.found
+        sample, first, before = self._first_success()
+        found.facts.first_call_ms = self.call_ms
+        after = state_of(self.model)
+        state = [name for name in after if after[name] != before.get(name)]
+        found.stateful = bool(state)
+        found.export_size = found.working_size
+        if found.stateful:
+            self._note_state(sample, state, after)
+        elif not identical(first, second := self._call(sample, found.working_size, 1)) and not (
+            identical(second, self._call(sample, found.working_size, 2))
+        ):
+            found.note(
+                "random_outputs",
+                "The same inputs give other outputs on each call, so output errors mean little. "
+                "If it was exported in training mode, call eval() and export it again.",
+            )
+        if own_samples and self._has_no_batch_axis(sample):
+            found.note(
+                "no_batch_axis",
+                f"The model runs only where the batch axis is {found.working_size} long, so that "
+                "is taken for another axis, and throughput is calls a second. Add a batch axis to "
+                "the inputs, or set `batch_dim: null`.",
+            )
+            found.samples = without_batching(found.samples, self.model.signature())
+            found.working_size = found.export_size = None
+        elif found.working_size is None and (self.config.batch_sizes or self.config.max_batch_size):
+            found.note("no_batch_axis", "No input has a batch axis, so batch sizes do not apply.")
+        if found.working_size == 1 and self._converts() and self._runs(sample, 2):
+            found.export_size = 2
+        self._note_model(sample)
+
+    def _has_no_batch_axis(self, sample: Sample) -> bool:
+        """Counting an image's channels or a vector's features as rows would inflate throughput."""
+        size = self.found.working_size
+        if size is None or size == 1 or size == self._exported_size(sample):
+            return False
+        return size == sample.own_batch_size and not self._runs(sample, 2 * size)
+
+    def _converts(self) -> bool:
+        config = self.config
+        other_format = set(config.target_formats or ()) != {self.model.file.format}
+        return other_format or config.try_fixes or config.dtype is not None
+
+    def _first_success(self) -> tuple[Sample, Arrays, Mapping[str, tuple[int, str]]]:
+        """Try one row, and then the sizes that were supplied, exported or asked for."""
+        failure: tuple[Sample, Exception] | None = None
+        for sample in self.found.samples[:2]:
+            for size in self._likely_sizes(sample):
+                try:
+                    outputs, before = self._call_on_device(sample, size)
+                except Exception as error:
+                    if (known := explain(error)).code != MODEL_FAILED:
+                        raise known from None
+                    print(f"Sample {sample.id} failed at batch size {size}:\n{error}")
+                    failure = failure or (sample, error)
+                else:
+                    self.found.working_size = size
+                    return sample, outputs, before
+        assert failure is not None
+        sample, cause = failure
+        if is_device_error(cause):
+            message = f"The model mixes devices: {gist(cause)}"
+            raise ModelError(MODEL_FAILED, message, DEVICE_HINT)
+        hint = self.found.diagnose(sample) or "Check the `inputs`: their shapes, dtypes and values."
+        raise ModelError(MODEL_FAILED, f"The model failed on its inputs: {gist(cause)}", hint)
+
+    def _call_on_device(
+        self, sample: Sample, size: int | None
+    ) -> tuple[Arrays, Mapping[str, tuple[int, str]]]:
+        """The outputs, and the state before. The file is changed only if it fails as saved."""
+        device, before = self.device.torch_device, state_of(self.model)
+        try:
+            return self._call(sample, size), before
+        except Exception as error:
+            if device.type == "cpu" or not is_device_error(error):
+                raise
+            print(f"As saved, the model fails on {device}: {gist(error)}")
+        batch = make_batch(sample, size).to(device)
+        del self.model  # The search loads copies of its own.
+        self.found.file = find_placement(
+            self.found.file, device, lambda model: batch.map(torch.clone).run(model.entry)
+        )
+        self.model = load_model(self.found.file, device)
+        before = state_of(self.model)
+        return self._call(sample, size), before
+
+    def _likely_sizes(self, sample: Sample) -> list[int | None]:
+        if sample.own_batch_size is None:
+            return [None]
+        exported, asked = self._exported_size(sample) or 1, self.config.batch_sizes or []
+        return list(dict.fromkeys([1, exported, sample.own_batch_size, *asked[:4], 2]))
+
+    def _exported_size(self, sample: Sample) -> int | None:
+        sizes = (
+            known.shape[plan.batch_axis]
+            for address, plan in sample.leaves.items()
+            if isinstance(plan, TensorPlan)
+            and isinstance(known := self.found.recorded.get(address), TensorPlan)
+            and plan.batch_axis is not None
+            and len(known.shape) == len(plan.shape)
+        )
+        return next(sizes, None)
+
+    def _call(self, sample: Sample, size: int | None, call: int = 0) -> Arrays:
+        batch = make_batch(sample, size).to(self.device.torch_device)
+        seed((self.config.seed + call) % 2**32)
+        started = time.perf_counter()
+        outputs = to_arrays(batch.run(self.model.entry))
+        self.call_ms = 1000 * (time.perf_counter() - started)
+        return outputs
+
+    def _runs(self, sample: Sample, size: int) -> bool:
+        try:
+            self._call(sample, size)
+        except Exception:
+            return False
+        return True
+
+    def _note_state(
+        self, sample: Sample, names: list[str], after_one: Mapping[str, tuple[int, str]]
+    ) -> None:
+        listed = ", ".join(f"`{name}`" for name in names[:5])
+        self.found.note(
+            "stateful_model",
+            f"The model keeps state between calls ({listed}), so each point loads it afresh.",
+        )
+        self._call(sample, self.found.working_size)
+        if any(size > after_one[name][0] for name, (size, _) in state_of(self.model).items()):
+            self.found.note(
+                "state_drift",
+                "The model's state grows with each call, so its latency and memory drift. The "
+                "figures hold for the calls that were made, which `warmup` and `repeat` choose.",
+            )
+
+    def _note_model(self, sample: Sample) -> None:
+        found, model = self.found, self.model
+        if model.retargeting.devices:
+            found.note(
+                "device_retargeted",
+                f"The model's code makes tensors on {', '.join(model.retargeting.devices)}"
+                f"{_lines(c for c in model.retargeting.changes if c.device)}. Those places were "
+                f"pointed at {self.device.torch_device} for this job; as saved, it would not run "
+                "there.",
+            )
+        if copies := [change for change in model.retargeting.changes if change.device is None]:
+            found.note(
+                "copied_to_cpu",
+                f"An operator needs its lengths or indices on the CPU{_lines(copies)}, so they "
+                "are put there for this job. Call `.cpu()` on them in the model's code.",
+            )
+        if model.retargeting.autocast:
+            found.note(
+                "autocast_retargeted",
+                "The model's `torch.autocast` blocks name another kind of device, and would do "
+                f"nothing here. They were pointed at {self.device.torch_device.type} for this "
+                "job. Export the model on the device that will serve it.",
+            )
+        if model.was_training:
+            found.note(
+                "training_mode", "The model was saved in training mode, and ran after eval()."
+            )
+        if (found.working_size or 1) > 1:
+            found.note(
+                "fixed_batch",
+                f"The model fails on one row and runs on {found.working_size}, so that size is "
+                "measured. Export it with a dynamic batch, or set `batch_dim: null` for none.",
+            )
+        for address, plan in sample.leaves.items():
+            time_first = found.usages.get(address, Usage()).time_first
+            if time_first and isinstance(plan, TensorPlan) and plan.batch_axis == 0:
+                found.note(
+                    "time_first_rnn",
+                    f"`{plan.name}` feeds a recurrent layer that takes time first, so growing "
+                    "axis 0 lengthens the sequence, not the batch. Set `batch_dim: 1`.",
+                )
+
+
+def _lines(changes: Iterable[Change]) -> str:
+    lines = some_of(change.line for change in changes if change.line)
+    return f" (at {lines})" if lines else ""
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    if torch.version.cuda:
+        versions["cuda"] = torch.version.cuda
+        if driver := driver_version():
+            versions["driver"] = driver
+    return versions | _INSTALLED
+
+
+def _installed() -> dict[str, str]:
+    versions = {}
+    for name in _LIBRARIES:
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return versions
+
+
+_INSTALLED = _installed()
+
+
+def _environment(task: Task, device: Device) -> Environment:
+    on_gpu = device.torch_device.type == "cuda"
+    return Environment(
+        host=platform.node(),
+        device_kind=device.torch_device.type,
+        device_name=device.name(),
+        device_id=task.device_id,
+        versions=library_versions(),
+        threads=torch.get_num_threads(),
+        flush_denormal=(torch.tensor(1e-39) * 1).item() == 0,
+        tf32_matmul=torch.get_float32_matmul_precision() != "highest" if on_gpu else None,
+        tf32_convolution=torch.backends.cudnn.allow_tf32 if on_gpu else None,
+        description=info(cuda=on_gpu),
+    )

@@ -1,0 +1,187 @@
+"""ONNX Runtime, on the CPU, on CUDA or through TensorRT, and never on another in silence."""
+
+import importlib
+import json
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from batchgauge.config.runners import Runner
+from batchgauge.config.schema import Config
+from batchgauge.errors import ModelError
+from batchgauge.report import Notice
+from batchgauge_profiling.failures import MISSING_LIBRARY, gist
+from batchgauge_profiling.inputs.batch import Batch
+from batchgauge_profiling.measure.timing import Call
+from batchgauge_profiling.runtimes.base import Session, Variant
+from batchgauge_profiling.system.devices import Device, side_stream
+from batchgauge_profiling.torchfunc import installed
+
+CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
+_LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "default": "ORT_ENABLE_ALL",
+}
+_SHAPE_ARITHMETIC = {
+    *("Gather", "Unsqueeze", "Squeeze", "Concat", "Slice", "Reshape", "Cast", "Equal", "Where"),
+    *("Add", "Sub", "Mul", "Div", "Shape", "ConstantOfShape", "Range", "Expand", "Split"),
+}
+"""ONNX Runtime keeps these on the CPU on purpose when they work on sizes."""
+_NO_LIBRARY = re.compile("Failed to load library|install TensorRT|cannot open shared object")
+
+
+def input_name(index: int, name: str) -> str:
+    return f"{name}_{index}" if name.isdecimal() else name
+
+
+def require_onnx(runner: Runner, *more: str) -> Any:
+    """The onnxruntime module, if it can serve this runner and `more` libraries are there too."""
+    for library in ("onnxruntime", *more):
+        if not installed(library):
+            message = f"{runner.name} needs {library}, which the worker lacks."
+            raise ModelError(MISSING_LIBRARY, message, "Install batchgauge's `onnx` extra.")
+    runtime = importlib.import_module("onnxruntime")
+    if (provider := _providers(runner)[0]) not in runtime.get_available_providers():
+        message = f"{runner.name} needs ONNX Runtime's {provider}, which this build lacks."
+        raise ModelError(MISSING_LIBRARY, message, "Install onnxruntime-gpu in its place.")
+    return runtime
+
+
+def _providers(runner: Runner) -> list[str]:
+    if runner.engine == "tensorrt":
+        return [TENSORRT, CUDA]
+    return [CUDA] if runner.device == "cuda" else [CPU]
+
+
+class OnnxSession(Session):
+    def __init__(self, variant: Variant, device: Device, config: Config) -> None:
+        super().__init__(variant, device, config)
+        runner = variant.recipe.runner
+        self._runtime = runtime = require_onnx(runner)
+        self._provider = _providers(runner)[0]
+        self._placement_unknown = self._provider != CPU
+        options = runtime.SessionOptions()
+        level = _LEVELS[config.export.optimization]
+        options.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, level)
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.enable_profiling = self._placement_unknown
+        options.profile_file_prefix = str(Path(tempfile.gettempdir()) / "placement")
+        recipe, settings = variant.recipe, {}
+        if self._provider != CPU:
+            self.stream = side_stream()
+            common = {"user_compute_stream": str(self.stream.cuda_stream)}
+            settings = {
+                CUDA: {**common, "use_tf32": int(recipe.tf32)},
+                TENSORRT: {**common, "trt_fp16_enable": recipe.dtype == "float16"},
+            }
+        if self._provider == TENSORRT and not recipe.tf32:
+            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # Its provider has no option for this.
+        try:
+            self._session = runtime.InferenceSession(
+                str(variant.file.path),
+                options,
+                providers=[(name, settings.get(name, {})) for name in _providers(runner)],
+                enable_fallback=0,
+            )
+        except Exception as error:
+            if _NO_LIBRARY.search(str(error)):
+                raise self._not_started(f": {gist(error)}") from error
+            raise
+        self._session.disable_fallback()
+        if self._provider not in self._session.get_providers():
+            raise self._not_started(".")
+        self._binding: Any = None
+
+    def _not_started(self, cause: str) -> ModelError:
+        return ModelError(
+            MISSING_LIBRARY,
+            f"ONNX Runtime could not start its {self._provider}{cause}",
+            "The job's log names the CUDA, cuDNN or TensorRT library that it needs.",
+        )
+
+    def bind(self, batch: Batch) -> Call:
+        if self._provider == CPU or self.copies_are_timed:
+            feeds = {name: tensor.numpy() for name, tensor in self._feeds(batch).items()}
+            return partial(self._session.run, None, feeds)
+        self._binding = self._bind_on_gpu(batch)
+        return partial(self._session.run_with_iobinding, self._binding)
+
+    def bind_queued(self, batch: Batch) -> Call:
+        options = self._runtime.RunOptions()
+        options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        binding = self._bind_on_gpu(batch)
+        # The binding holds only the tensors' addresses, so the call keeps them alive.
+        return lambda: (self._session.run_with_iobinding(binding, options), batch)
+
+    def reset(self) -> None:
+        self._binding = None
+
+    def peak_memory(self, call: Call) -> int | None:
+        return self.device.peak_memory(call, own_allocator=True)
+
+    def _bind_on_gpu(self, batch: Batch) -> Any:
+        binding = self._session.io_binding()
+        for name, tensor in self._feeds(batch).items():
+            element = torch.empty(0, dtype=tensor.dtype).numpy().dtype
+            binding.bind_input(name, "cuda", 0, element, tuple(tensor.shape), tensor.data_ptr())
+        for output in self._session.get_outputs():
+            binding.bind_output(output.name, "cuda", 0)
+        if self.device.synchronize:  # It reads the inputs on a stream of its own.
+            self.device.synchronize()
+        return binding
+
+    def outputs(self, call: Call) -> object:
+        outputs = call()
+        return outputs if self._binding is None else self._binding.copy_outputs_to_cpu()
+
+    def _feeds(self, batch: Batch) -> dict[str, torch.Tensor]:
+        """An export drops the inputs that it never reads; a `.nav` names them in its own way."""
+        wanted = [each.name for each in self._session.get_inputs()]
+        names = (input_name(i, plan.name) for i, plan in enumerate(batch.sample.tensors))
+        given = dict(zip(names, batch.tensors, strict=True))
+        if set(wanted) <= set(given):
+            return {name: given[name] for name in wanted}
+        return dict(zip(wanted, batch.tensors, strict=True))
+
+    def notices(self) -> list[Notice]:
+        if not self._placement_unknown:
+            return []
+        self._placement_unknown = False
+        events = json.loads(Path(self._session.end_profiling()).read_text())
+        recipe = self.variant.recipe
+        notices = judge_placement(events, self._provider, recipe.runner.name)
+        convolves = any("Conv" in event.get("args", {}).get("op_name", "") for event in events)
+        if convolves and self.device.abilities().tf32 and not recipe.tf32:
+            message = (
+                f"{recipe.runner.name} has one TF32 switch, which is off, as it is for torch's "
+                "matrix products. So its convolutions don't use TF32, while torch's do."
+            )
+            notices.append(Notice(code="tf32_off", message=message))
+        return notices
+
+
+def judge_placement(events: Iterable[Mapping[str, Any]], wanted: str, runner: str) -> list[Notice]:
+    """Read ONNX Runtime's profile for the operators that ran somewhere else."""
+    ran = [e["args"] for e in events if e.get("cat") == "Node" and "provider" in e.get("args", {})]
+    if ran and all(node["provider"] != wanted for node in ran):
+        raise ModelError("runner_fell_back", f"{wanted} took none of the model's operators.")
+    elsewhere = Counter(
+        f"{node['op_name']} on {node['provider']}"
+        for node in ran
+        if node["provider"] != wanted and node["op_name"] not in _SHAPE_ARITHMETIC
+    )
+    if not elsewhere:
+        return []
+    places = ", ".join(place for place, _ in elsewhere.most_common(8))
+    return [
+        Notice(code="runner_fell_back", message=f"{runner} ran some operators elsewhere: {places}.")
+    ]

@@ -1,0 +1,220 @@
+"""Compare a job's model with its baseline, point by point, and find where they differ."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from batchgauge.audit import Audit
+from batchgauge.comparison import ComparedPoint, Comparison
+from batchgauge.config.resolve import Run
+from batchgauge.config.runners import Runner, plain_runner
+from batchgauge.errors import BatchgaugeError
+from batchgauge.packages.contents import PackedModel
+from batchgauge.report import Notice, Point
+from batchgauge.stats.gate import gated_points
+from batchgauge_profiling.failures import OUT_OF_MEMORY
+from batchgauge_profiling.layers.changes import layer_changes, new_findings, operator_changes
+from batchgauge_profiling.measure.pairs import BASELINE, CANDIDATE, Contest, PairTimer
+from batchgauge_profiling.measure.stopping import StoppingRule
+from batchgauge_profiling.measure.timed_model import TimedModel
+from batchgauge_profiling.measure.turns import PairHost, Turns
+from batchgauge_profiling.models.cache import Sources
+from batchgauge_profiling.recorder import Recorder
+from batchgauge_profiling.runtimes.base import Recipe
+from batchgauge_profiling.steps.audit import AuditedModel
+from batchgauge_profiling.system.forks import Fork
+
+_LAYER_PASSES = range(3, 10)
+_LAYER_SECONDS = 2.0
+
+
+def compare_with_baseline(
+    candidate: Sources,
+    baseline: Sources,
+    runs: Sequence[Run],
+    recorder: Recorder,
+    audit: Audit | None,
+) -> Comparison:
+    with PairHost(candidate.task) as host:
+        return _compare(candidate, baseline, runs, recorder, audit, host)
+
+
+def _compare(
+    candidate: Sources,
+    baseline: Sources,
+    runs: Sequence[Run],
+    recorder: Recorder,
+    audit: Audit | None,
+    host: PairHost,
+) -> Comparison:
+    task, started = candidate.task, time.monotonic()
+    limit = task.config.gate.max_slowdown_percent
+    by_key = {(run.model, run.runner.name): run for run in runs}
+    entries = [
+        (point, _enter(candidate, baseline, by_key[point.model, point.runner], point))
+        for point in gated_points(task.config, recorder.points)
+    ]
+    if task.config.batch_sizes is None:
+        # Nobody asked for the size that ended an open sweep, so only its loss is news.
+        entries = [
+            (point, entry)
+            for point, entry in entries
+            if (point.batch_size or 1) == 1
+            or isinstance(entry, Contest)
+            or point.measured
+            or entry.verdict == "fail"
+        ]
+    contests = [entry for _, entry in entries if isinstance(entry, Contest)]
+    recorder.warn(
+        Notice(
+            code="baseline_runner", message=f"The baseline ran on {old}, the candidate on {new}."
+        )
+        for old, new in ([side.recipe.runner.name for side in c.variants] for c in contests)
+        if old != new
+    )
+    if contests:
+        StoppingRule(
+            is_clear=lambda interval, _: interval.verdict(limit) != "inconclusive",
+            comparisons=len(contests),
+            seconds=min(task.config.gate.max_time_s, 0.8 * task.seconds_left),
+            deadline=task.deadline,
+            advance=recorder.advance,
+        ).run(contests, PairTimer(task, host))
+    points = [
+        judge_contest(point, entry, limit) if isinstance(entry, Contest) else entry
+        for point, entry in entries
+    ]
+    comparison = Comparison(
+        baseline_sha256=baseline.upload.sha256,
+        baseline_job=task.config.baseline.job if task.config.baseline else None,
+        max_slowdown_percent=limit,
+        points=points,
+        output_error=max(
+            (p.output_error for p in points if p.output_error is not None), default=None
+        ),
+    )
+    changes = [(p.change_percent, i) for i, p in enumerate(points) if p.change_percent is not None]
+    if changes:
+        try:
+            _explain(comparison, candidate, baseline, entries[max(changes)[1]][0], audit, host)
+        except BatchgaugeError as error:
+            message = f"The layers could not be compared: {error.message}"
+            recorder.warn([Notice(code="layer_comparison_failed", message=message)])
+    comparison.time_s = time.monotonic() - started
+    return comparison
+
+
+def _enter(
+    candidate: Sources, baseline: Sources, run: Run, point: Point
+) -> Contest | ComparedPoint:
+    """A contest, or the verdict on a point that can have none."""
+    task = candidate.task
+    recipe = Recipe.of(run.runner, task.config)
+    try:
+        packed = baseline.counterpart(run.source)
+        old_recipe = replace(recipe, runner=_baseline_runner(run, packed))
+        old = baseline.source(packed, old_recipe)
+        old_sample = old.trial.samples[point.sample]
+        old_variant = old.variant(old_recipe, old_sample, point.batch_size)
+        if not point.measured:
+            with Fork() as fork:
+                model = fork.create(TimedModel, task, old_variant)
+                model.call(TimedModel.select, old_sample, point.batch_size)
+                model.call(TimedModel.require_every_row)
+    except BatchgaugeError as error:
+        reason = _baseline_failed(error, candidate, baseline)
+        if not point.measured:
+            reason = f"Neither model runs this point. {point.reason}"
+        return ComparedPoint(**point.key, verdict="inconclusive", reason=reason)
+    if not point.measured:
+        reason = f"The baseline runs this point and the candidate does not. {point.reason}"
+        return ComparedPoint(**point.key, verdict="fail", reason=reason)
+    new = candidate.source(run.source, recipe)
+    sample = new.trial.samples[point.sample]
+    variants = old_variant, new.variant(recipe, sample, point.batch_size)
+    stateful = old.trial.stateful or new.trial.stateful
+    return Contest(variants, (old_sample, sample), point.batch_size, stateful)
+
+
+def _baseline_runner(run: Run, baseline: PackedModel) -> Runner:
+    """Where the candidate runs in its own format so does the baseline, or a change of format would
+    be measured against a conversion that nobody shipped."""
+    if run.runner.plain and run.runner.format == run.source.format:
+        return plain_runner(baseline.format, run.runner.device)
+    return run.runner
+
+
+def _baseline_failed(error: BatchgaugeError, candidate: Sources, baseline: Sources) -> str:
+    try:
+        old, new = (side.inspect(side.first).facts.signature for side in (baseline, candidate))
+    except BatchgaugeError:
+        return f"The baseline did not load: {error}"
+    if old != new:
+        return (
+            f"The signatures differ: the baseline has {old} and the candidate {new}. "
+            "Compare with a baseline that takes the same inputs."
+        )
+    return f"The baseline does not run on the candidate's inputs: {error.message}"
+
+
+def judge_contest(point: Point, contest: Contest, limit: float) -> ComparedPoint:
+    result = ComparedPoint(
+        **point.key,
+        verdict="inconclusive",
+        baseline_latency_ms=contest.latency_ms(BASELINE),
+        candidate_latency_ms=contest.latency_ms(CANDIDATE),
+        pairs=len(contest.log_ratios),
+        output_error=contest.output_error,
+        output_mismatch=contest.output_mismatch,
+        throttling=sorted(contest.throttling) or None,
+        shared_device=contest.shared_device or None,
+    )
+    if contest.failure is not None:
+        side, error = contest.failure
+        if error.code == OUT_OF_MEMORY:
+            result.reason = (
+                "The two models do not fit in memory together at this size, so they can't take "
+                "turns. Gate a smaller batch size, or use the absolute budgets."
+            )
+        elif side is None:
+            result.reason = f"The two models could not be loaded side by side: {error.message}"
+        elif side == BASELINE:
+            result.reason = f"The baseline does not run this point: {error.message}"
+        else:
+            result.verdict, result.reason = "fail", f"The candidate failed: {error.message}"
+        return result
+    if (interval := contest.interval) is not None:
+        result.verdict = interval.verdict(limit)
+        result.change_percent = interval.change
+        result.low_percent, result.high_percent = interval.low, interval.high
+    if result.verdict == "inconclusive":
+        result.reason = f"The time ran out after {result.pairs} pairs. Raise `gate.max_time_s`."
+    return result
+
+
+def _explain(
+    comparison: Comparison,
+    candidate: Sources,
+    baseline: Sources,
+    point: Point,
+    audit: Audit | None,
+    host: PairHost,
+) -> None:
+    """Profile the layers of both uploads in turns, at the point that rose most."""
+    sides = [(side.task, side.inspect(side.first), point) for side in (baseline, candidate)]
+    old, new = host.load(AuditedModel, sides, fresh=False)
+    turns, deadline = Turns(), time.monotonic() + _LAYER_SECONDS
+    for done in range(_LAYER_PASSES[-1]):
+        if done in _LAYER_PASSES and time.monotonic() > deadline:
+            break
+        for examiner in (old, new) if done % 2 else (new, old):
+            turns.take(examiner, AuditedModel.time_layers)
+    before, after = old.call(AuditedModel.layers), new.call(AuditedModel.layers)
+    comparison.layers = layer_changes(before, after)
+    comparison.operators = operator_changes(before, after)
+    comparison.change_flops = sum(change.change_flops for change in comparison.layers)
+    # Both are audited alike here: the job's own audit may be of another shape.
+    audits = [side.call(AuditedModel.run_audit, None).audit for side in (old, new)] if audit else []
+    if len(audits) == 2 and audits[0] and audits[1]:
+        comparison.findings_added = new_findings(audits[1].findings, audits[0].findings)
+        comparison.findings_removed = new_findings(audits[0].findings, audits[1].findings)
