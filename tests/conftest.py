@@ -73,3 +73,11 @@ def profiler(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Profiler]:
     """The real child on the CPU, with no service around it."""
     with open_profiler(tmp_path_factory.mktemp("profiler")) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def fake_clock_profiler(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Profiler]:
+    """The same, but a call's time follows from the size of the model's file."""
+    folder = tmp_path_factory.mktemp("profiler")
+    with open_profiler(folder, module="harness.fake_clock_child") as opened:
+        yield opened

@@ -6,7 +6,6 @@ from typing import Literal
 DeviceKind = Literal["cpu", "cuda"]
 Format = Literal["torchscript", "onnx", "torch-exportedprogram"]
 Precision = Literal["float32", "float16", "bfloat16"]
-Engine = Literal["script", "cuda_graph", "exported", "compile", "onnx", "tensorrt"]
 
 _ANY: tuple[Precision, ...] = ("float32", "float16", "bfloat16")
 _NO_BFLOAT: tuple[Precision, ...] = ("float32", "float16")
@@ -17,7 +16,8 @@ class Runner:
     name: str
     format: Format
     device: DeviceKind
-    engine: Engine
+    runtime: str
+    """The module of `batchgauge_profiling.runtimes` that runs it."""
     dtypes: tuple[Precision, ...] = _ANY
     autocast: bool = True
     plain: bool = False
@@ -27,23 +27,27 @@ class Runner:
 RUNNERS = {
     runner.name: runner
     for runner in (
-        Runner("TorchScriptCPU", "torchscript", "cpu", "script", plain=True),
-        Runner("TorchScriptCUDA", "torchscript", "cuda", "script", plain=True),
+        Runner("TorchScriptCPU", "torchscript", "cpu", "torch_plain", plain=True),
+        Runner("TorchScriptCUDA", "torchscript", "cuda", "torch_plain", plain=True),
         Runner("TorchScriptCUDAGraph", "torchscript", "cuda", "cuda_graph"),
-        Runner("TorchExportedProgramCPU", "torch-exportedprogram", "cpu", "exported", plain=True),
-        Runner("TorchExportedProgramCUDA", "torch-exportedprogram", "cuda", "exported", plain=True),
-        Runner("TorchCompileCPU", "torch-exportedprogram", "cpu", "compile"),
-        Runner("TorchCompileCUDA", "torch-exportedprogram", "cuda", "compile"),
-        Runner("OnnxCPU", "onnx", "cpu", "onnx", ("float32",), autocast=False, plain=True),
-        Runner("OnnxCUDA", "onnx", "cuda", "onnx", _NO_BFLOAT, autocast=False, plain=True),
+        Runner(
+            "TorchExportedProgramCPU", "torch-exportedprogram", "cpu", "torch_plain", plain=True
+        ),
+        Runner(
+            "TorchExportedProgramCUDA", "torch-exportedprogram", "cuda", "torch_plain", plain=True
+        ),
+        Runner("TorchCompileCPU", "torch-exportedprogram", "cpu", "torch_compile"),
+        Runner("TorchCompileCUDA", "torch-exportedprogram", "cuda", "torch_compile"),
+        Runner("OnnxCPU", "onnx", "cpu", "onnx_runtime", ("float32",), autocast=False, plain=True),
+        Runner("OnnxCUDA", "onnx", "cuda", "onnx_runtime", _NO_BFLOAT, autocast=False, plain=True),
         Runner("OnnxTensorRT", "onnx", "cuda", "tensorrt", _NO_BFLOAT, autocast=False),
     )
 }
 
 
-def runner_for(engine: Engine, device: DeviceKind) -> Runner:
-    return next(r for r in RUNNERS.values() if r.engine == engine and r.device == device)
+def runner_for(runtime: str, device: DeviceKind) -> Runner:
+    return {(r.runtime, r.device): r for r in RUNNERS.values()}[runtime, device]
 
 
 def plain_runner(format: Format, device: DeviceKind) -> Runner:
-    return next(r for r in RUNNERS.values() if r.plain and (r.format, r.device) == (format, device))
+    return {(r.format, r.device): r for r in RUNNERS.values() if r.plain}[format, device]

@@ -4,6 +4,7 @@ import importlib
 import logging
 import os
 import warnings
+from collections.abc import Sequence
 
 import torch
 
@@ -12,10 +13,12 @@ from batchgauge.errors import BatchgaugeError
 from batchgauge.job import JobError
 from batchgauge.protocol import Emit, EndEvent, Request
 from batchgauge_profiling.audit import run as audit
-from batchgauge_profiling.models.trial_run import library_versions
 from batchgauge_profiling.pipeline import run_job
 from batchgauge_profiling.recorder import Recorder
+from batchgauge_profiling.steps import STEPS
+from batchgauge_profiling.steps.base import Step
 from batchgauge_profiling.system.devices import open_device
+from batchgauge_profiling.system.environment import library_versions
 
 _LATE_IMPORTS = (
     "torch._export.converter",
@@ -44,7 +47,7 @@ def prove(device_kind: DeviceKind) -> dict[str, str]:
     return library_versions()
 
 
-def run(request: Request, emit: Emit, *, with_audit: bool = True) -> None:
+def run(request: Request, emit: Emit, steps: Sequence[Step] = STEPS) -> None:
     if not request.config.verbose:
         # The exporters and TorchScript warn at length of their own future, which no user can mend.
         warnings.simplefilter("ignore")
@@ -52,7 +55,7 @@ def run(request: Request, emit: Emit, *, with_audit: bool = True) -> None:
     recorder = Recorder(emit, request.outputs)
     error = None
     try:
-        run_job(request, recorder, with_audit=with_audit)
+        run_job(request, recorder, steps)
     except BatchgaugeError as failure:
         error = JobError.of(failure)
     recorder.publish()

@@ -10,6 +10,8 @@ from batchgauge.errors import BatchgaugeError, ModelError
 OUT_OF_MEMORY = "out_of_memory"
 MISSING_LIBRARY = "missing_library"
 MODEL_FAILED = "model_failed"
+UNSUPPORTED = "unsupported"
+"""The first call at a shape failed, or did not do that shape's work."""
 DEVICE_HINT = (
     "A tensor is on the CPU where the GPU is needed, or the reverse. Make it with "
     "`device=x.device` or keep it as a buffer, and export the model again."

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from batchgauge.protocol import Emit, FactsEvent, PointEvent, StageEvent
 from batchgauge.report import Facts, File, Notice, Point
-from batchgauge_profiling.torchfunc import Timer
 
 TIMINGS = "timings.jsonl"
 _PROGRESS_EVERY_S = 0.2
@@ -27,14 +26,14 @@ class Recorder:
 
     @contextlib.contextmanager
     def stage(self, name: str, until: float) -> Iterator[None]:
-        """A part of the job, which takes the progress up to `until`."""
+        """Report a step's name and time. It takes the progress up to `until`."""
         self._stage, self._span = name, (self._span[1], until)
         self._report(self._span[0])
-        timer = Timer()
+        started = time.monotonic()
         try:
             yield
         finally:
-            self.facts.stages[name] = timer.time()
+            self.facts.stages[name] = time.monotonic() - started
             self.publish()
 
     def advance(self, fraction: float) -> None:
@@ -44,7 +43,10 @@ class Recorder:
         if progress > last and time.monotonic() - at > _PROGRESS_EVERY_S:
             self._report(progress)
 
-    def publish(self) -> None:
+    def publish(self, record: Facts | None = None) -> None:
+        """Send the facts, after taking over the fields that `record` sets."""
+        for name in record.model_fields_set if record else ():
+            setattr(self.facts, name, getattr(record, name))
         self.emit(FactsEvent(facts=self.facts))
 
     def warn(self, notices: Iterable[Notice]) -> None:

@@ -5,6 +5,8 @@ import sys
 
 from batchgauge.protocol import Event, Request
 from batchgauge_profiling import child
+from batchgauge_profiling.steps.load import LoadStep
+from batchgauge_profiling.steps.sweep import SweepStep
 
 
 def main() -> None:
@@ -14,7 +16,7 @@ def main() -> None:
         def emit(event: Event) -> None:
             print(event.model_dump_json(), file=pipe, flush=True)
 
-        child.run(request, emit, with_audit=False)
+        child.run(request, emit, (LoadStep(), SweepStep()))
 
 
 if __name__ == "__main__":

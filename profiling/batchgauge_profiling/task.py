@@ -7,14 +7,12 @@ from pathlib import Path
 
 from batchgauge.config.schema import Config
 from batchgauge.limits import Limits
-from batchgauge.packages import extract_model
-from batchgauge.packages.contents import Package, PackedModel
-from batchgauge_profiling.formats.base import ModelFile
+from batchgauge.packages.contents import Package
 from batchgauge_profiling.system.devices import Device, open_device
 
 
 @dataclass(frozen=True)
-class Submitted:
+class UploadedPackage:
     """An uploaded file, and what it holds."""
 
     path: Path
@@ -45,7 +43,3 @@ class Task:
     def open_device(self) -> Device:
         """Only in a fork."""
         return open_device(self.config.target_device, self.device_id, self.config.threads)
-
-    def extract(self, upload: Submitted, model: PackedModel) -> ModelFile:
-        path = extract_model(upload.path, model, self.new_folder(), self.limits)
-        return ModelFile(path, model.format, self.config.method)

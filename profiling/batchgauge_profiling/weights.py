@@ -79,6 +79,19 @@ def tensors_in(value: object) -> Iterator[Tensor]:
                 return
 
 
+def fingerprint(value: Any) -> tuple[int, str]:
+    """The size of a module's attribute, and a text that changes when the attribute does."""
+    if isinstance(value, torch.Tensor):
+        # Batch norm updates its running statistics without raising their version.
+        small = value.numel() <= _SUMMED_ELEMENTS and value.is_floating_point()
+        total = value.sum().item() if small else None
+        return value.numel(), repr((value.shape, value._version, total))
+    if isinstance(value, list | tuple | dict):
+        parts = [fingerprint(v) for v in (value.values() if isinstance(value, dict) else value)]
+        return sum(size for size, _ in parts), repr(parts)
+    return 1, repr(value) if isinstance(value, int | float | str | None) else ""
+
+
 def count_subnormals(tensor: Tensor) -> int:
     """Read the bits, since a comparison sees zeros when the processor flushes subnormals."""
     if tensor.dtype not in _FLOAT_BITS or tensor.layout != torch.strided or tensor.is_meta:
@@ -99,6 +112,7 @@ _FLOAT_BITS = {
     torch.float64: (torch.int64, 0x7FF0_0000_0000_0000),
 }
 _SCAN_CHUNK = 1 << 20
+_SUMMED_ELEMENTS = 1 << 16
 
 
 def _attributes(module: nn.Module) -> Iterable[object]:

@@ -94,8 +94,8 @@ def test_a_gate_makes_one_context_for_each_pair_and_works_in_exclusive_mode(gpu,
     (point,) = outcome.report.comparison.points
     assert (point.verdict, point.pairs) == ("pass", 6)
     assert outcome.report.comparison.operators is not None
-    # The first look at each model, the sweep and the audit make the other four.
-    assert (outcome.contexts, outcome.most_contexts) == (point.pairs + 4, 1)
+    # The first look at each model, the sweep, the layers' comparison and the audit make five.
+    assert (outcome.contexts, outcome.most_contexts) == (point.pairs + 5, 1)
 
 
 def test_a_gate_with_no_sizes_checks_batch_1_and_the_saturated_size(gpu, tmp_path):
@@ -147,13 +147,15 @@ def test_tensorrt_is_skipped_where_its_library_is_absent(gpu, small):
 def provider_options(path, tf32):
     from batchgauge.config.runners import RUNNERS
     from batchgauge.config.schema import Config
+    from batchgauge_profiling.fixes.base import Recipe
+    from batchgauge_profiling.fixes.precision import Tf32
     from batchgauge_profiling.formats.base import ModelFile
-    from batchgauge_profiling.runtimes import open_session
-    from batchgauge_profiling.runtimes.base import Recipe, Variant
+    from batchgauge_profiling.runtimes import open_runtime
+    from batchgauge_profiling.runtimes.base import Variant
     from batchgauge_profiling.system.devices import open_device
 
-    variant = Variant(Recipe(RUNNERS["OnnxCUDA"], tf32=tf32), ModelFile(path, "onnx"))
-    session = open_session(variant, open_device("cuda"), Config())
+    variant = Variant(Recipe(RUNNERS["OnnxCUDA"], (Tf32(),) * tf32), ModelFile(path, "onnx"))
+    session = open_runtime(variant, open_device("cuda"), Config())
     return session._session.get_provider_options()["CUDAExecutionProvider"]
 
 

@@ -7,11 +7,11 @@ import torch
 from batchgauge.audit import Audit, Finding
 from batchgauge_profiling.audit.evidence import Evidence, Hardware
 from batchgauge_profiling.audit.findings import find
+from batchgauge_profiling.audit.module_checks import five_keys, specific_tips
 from batchgauge_profiling.audit.wording import some_of
 from batchgauge_profiling.graph import GraphReader
 from batchgauge_profiling.layers import LayerTimer
 from batchgauge_profiling.layers.model_call import ModelCall
-from batchgauge_profiling.torchfunc.performance import five_keys, specific_tips
 from batchgauge_profiling.weights import count_subnormals
 
 

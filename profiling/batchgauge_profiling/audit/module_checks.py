@@ -4,12 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+import torch
 from torch import nn
 
 from batchgauge.audit import TensorCoreFit
 from batchgauge_profiling.audit.module_traits import Survey
 from batchgauge_profiling.audit.wording import some_of
 from batchgauge_profiling.graph import has_graph
+from batchgauge_profiling.graph.ops import Op
+from batchgauge_profiling.system.environment import installed
 
 Found = TypeVar("Found")
 
@@ -152,3 +155,29 @@ class TensorCores(_Check[dict[str, Any]]):
 def _tip(subject: str, indices: Iterable[int], advice: str) -> str:
     listed = some_of(indices, limit=20)
     return f"{subject}, in modules [{listed}]. {advice}" if listed else ""
+
+
+def five_keys(module: nn.Module, ops: Iterable[Op] | None = None) -> dict[str, Any]:
+    """torchfunc's report. `ops` saves reading the graph again."""
+    if not isinstance(module, nn.Module):
+        raise TypeError(
+            f"Expected a torch.nn.Module, not {type(module).__name__}. "
+            "Load a file first; for an ExportedProgram, pass `program.module()`."
+        )
+    survey, modules = Survey(module, ops), list(module.modules())
+    return {
+        "torchscript": isinstance(module, torch.jit.ScriptModule),
+        "apex": installed("apex"),
+        "inplace": list(Inplace()._find(modules, survey)),
+        "depthwise": list(Depthwise()._find(modules, survey)),
+        "tensorcores": TensorCores()._find(modules, survey),
+    }
+
+
+def specific_tips(found: dict[str, Any]) -> str:
+    parts = (
+        TensorCores()._advise(found["tensorcores"]),
+        Depthwise()._advise(found["depthwise"]),
+        Inplace()._advise(found["inplace"]),
+    )
+    return "\n".join(filter(None, parts))

@@ -1,6 +1,7 @@
 """The audit and the layer pass of one model. Whatever fails here, the profile still stands."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,9 +13,6 @@ from batchgauge_profiling.audit.gathering import audit
 from batchgauge_profiling.graph import GraphReader, read_graph
 from batchgauge_profiling.layers import LayerTimer
 from batchgauge_profiling.layers.model_call import ModelCall
-from batchgauge_profiling.torchfunc import Timer
-
-__all__ = ["AuditResult", "ModelCall", "preload", "run_audit"]
 
 _MAX_PASSES = 5
 # Passes end once they have taken this long. Three give a median, so those may take longer.
@@ -39,47 +37,47 @@ def preload() -> None:
 
 def run_audit(call: ModelCall, trace_path: Path | None = None) -> AuditResult:
     """Never raises: a part that fails is left out, with a warning."""
-    analysis = AuditResult()
+    result = AuditResult()
     reader = timer = None
-    with _warning_on_failure(analysis, "audit_failed", "The model's graph could not be read"):
+    with _warning_on_failure(result, "audit_failed", "The model's graph could not be read"):
         reader = read_graph(call.module, call.method)
     if reader is None:
-        return analysis
+        return result
 
     if call.args is not None:
-        with _warning_on_failure(analysis, "layer_pass_failed", "The layers could not be timed"):
-            timer = _time_layers(call, reader, analysis)
+        with _warning_on_failure(result, "layer_pass_failed", "The layers could not be timed"):
+            timer = _time_layers(call, reader, result)
     if timer is not None and trace_path is not None:
-        with _warning_on_failure(analysis, "trace_failed", "The trace could not be written"):
+        with _warning_on_failure(result, "trace_failed", "The trace could not be written"):
             timer.write_trace(trace_path)
-    with _warning_on_failure(analysis, "audit_failed", "The audit failed"):
-        analysis.audit = audit(call, reader, timer)
-    return analysis
+    with _warning_on_failure(result, "audit_failed", "The audit failed"):
+        result.audit = audit(call, reader, timer)
+    return result
 
 
-def _time_layers(call: ModelCall, reader: GraphReader, analysis: AuditResult) -> LayerTimer:
-    timer, clock = LayerTimer(call, reader), Timer()
+def _time_layers(call: ModelCall, reader: GraphReader, result: AuditResult) -> LayerTimer:
+    timer, started = LayerTimer(call, reader), time.monotonic()
     for done in range(1, _MAX_PASSES + 1):
         timer.measure()
-        if clock.time() > (_BUDGET_FOR_THREE_S if done < 3 else _BUDGET_S):
+        if time.monotonic() - started > (_BUDGET_FOR_THREE_S if done < 3 else _BUDGET_S):
             break
-    analysis.layers, analysis.layer_pass = timer.layers(), timer.layer_pass()
+    result.layers, result.layer_pass = timer.layers(), timer.layer_pass()
     if call.device.type == "cuda" and not timer.on_device:
         message = (
             "The profiler saw no work on the GPU, so the layers show the host's time. "
             "Check that CUPTI is installed, and that no other profiler holds the GPU."
         )
-        analysis.warnings.append(Notice(code="no_device_time", message=message))
+        result.warnings.append(Notice(code="no_device_time", message=message))
     return timer
 
 
 @contextmanager
-def _warning_on_failure(analysis: AuditResult, code: str, what: str) -> Iterator[None]:
+def _warning_on_failure(result: AuditResult, code: str, what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         message = f"{what}: {_cause(error)} The timings are not affected."
-        analysis.warnings.append(Notice(code=code, message=message))
+        result.warnings.append(Notice(code=code, message=message))
 
 
 def _cause(error: Exception) -> str:

@@ -32,7 +32,7 @@ class Known:
     literal: bool = False
     from_input: bool = False
     on_host: bool = False
-    """A number in a tensor's clothes, which is how tracing records arithmetic on sizes."""
+    """A Python scalar that tracing wrapped in a 0-d tensor, as it does for arithmetic on sizes."""
     producers: frozenset[int] = frozenset()
 
     @property

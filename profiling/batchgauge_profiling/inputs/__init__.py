@@ -1,1 +1,1 @@
-"""Decide what a model is called with, and make those arguments at any batch size."""
+"""What a model is called with: its signature, samples as plain data, and their tensors."""

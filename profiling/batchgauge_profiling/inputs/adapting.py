@@ -6,18 +6,17 @@ from typing import Any
 
 import torch
 
-from batchgauge_profiling.formats.base import LoadedModel
 from batchgauge_profiling.inputs.binding import bind, mismatch
+from batchgauge_profiling.inputs.interface import Interface
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan, leaves_of
 from batchgauge_profiling.inputs.signature import Signature
-from batchgauge_profiling.inputs.usage import read_usage
 
 
-def adopt_samples(samples: Sequence[Sample], model: LoadedModel) -> list[Sample]:
+def adopt_samples(samples: Sequence[Sample], model: Interface) -> list[Sample]:
     """Another model's inputs for this one, with floats in this one's own precision."""
-    signature = model.signature()
-    dtypes = {address: usage.dtype for address, usage in read_usage(model).items()}
-    example = leaves_of(model.example()).items()
+    signature = model.signature
+    dtypes = {address: usage.dtype for address, usage in model.usages.items()}
+    example = leaves_of(model.example).items()
     dtypes |= {address: leaf.dtype for address, leaf in example if isinstance(leaf, torch.Tensor)}
 
     def cast(leaf: Any, dtype: torch.dtype | None) -> Any:

@@ -13,7 +13,7 @@ from batchgauge_profiling.inputs.binding import locate
 from batchgauge_profiling.inputs.files import stored_plans
 from batchgauge_profiling.inputs.plan import Address, Stored, TensorPlan, leaves_of
 from batchgauge_profiling.inputs.signature import Signature
-from batchgauge_profiling.task import Submitted, Task
+from batchgauge_profiling.task import Task, UploadedPackage
 
 
 def example_leaves(example: dict[str, Any], folder: Path) -> dict[Address, Any]:
@@ -36,7 +36,7 @@ def example_leaves(example: dict[str, Any], folder: Path) -> dict[Address, Any]:
 
 
 def navigator_leaves(
-    task: Task, upload: Submitted, sample: StoredSample, signature: Signature
+    task: Task, upload: UploadedPackage, sample: StoredSample, signature: Signature
 ) -> dict[Address, Any]:
     """Navigator numbers its inputs by sorted key, so only its structure tells their places."""
     path = task.new_folder() / "sample.npz"

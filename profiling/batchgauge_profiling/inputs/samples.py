@@ -10,26 +10,26 @@ import torch
 
 from batchgauge.config.schema import InputSpec
 from batchgauge.report import Notice
-from batchgauge_profiling.formats.base import LoadedModel
 from batchgauge_profiling.inputs.advice import inputs_required
 from batchgauge_profiling.inputs.binding import bind, locate, mismatch, missing_parameters, slot_at
 from batchgauge_profiling.inputs.files import stored_plans
+from batchgauge_profiling.inputs.interface import Interface
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan
 from batchgauge_profiling.inputs.recorded import example_leaves, navigator_leaves
-from batchgauge_profiling.inputs.usage import Usage, read_usage
+from batchgauge_profiling.inputs.usage import Usage
 from batchgauge_profiling.inputs.values import choose_values, is_guess
-from batchgauge_profiling.task import Submitted, Task
+from batchgauge_profiling.task import Task, UploadedPackage
 
 Leaves = dict[Address, Any]
 
 
 class SamplePlanner:
-    def __init__(self, task: Task, upload: Submitted, model: LoadedModel) -> None:
+    def __init__(self, task: Task, upload: UploadedPackage, model: Interface) -> None:
         self.task, self.config = task, task.config
-        self.signature = model.signature()
-        self.usages = read_usage(model)
+        self.signature = model.signature
+        self.usages = model.usages
         self.notices: list[Notice] = []
-        self.recorded = example_leaves(model.example(), task.new_folder())
+        self.recorded = example_leaves(model.example, task.new_folder())
         """What the package shows, by address."""
         package = upload.package
         if package.sample is not None and self.config.method == "forward":

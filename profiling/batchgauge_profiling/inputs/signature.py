@@ -1,4 +1,4 @@
-"""A method's parameters, in one form for TorchScript and for exported programs."""
+"""A method's parameters, in one form for every format."""
 
 import inspect
 from collections.abc import Mapping
@@ -7,14 +7,6 @@ from typing import Any
 
 import torch
 
-_SCRIPT_KINDS = {
-    "TensorType": "tensor",
-    "IntType": "int",
-    "FloatType": "float",
-    "BoolType": "bool",
-    "StringType": "str",
-    "ClassType": "object",
-}
 NO_DEFAULT = inspect.Parameter.empty
 
 
@@ -56,36 +48,6 @@ class Signature:
             for p in self.parameters
         )
         return f"{self.method}({', '.join(parts)})"
-
-
-def script_signature(method: Any) -> Signature:
-    parameters = (
-        Parameter(
-            argument.name,
-            _script_slot(argument.type),
-            argument.default_value if argument.has_default_value() else NO_DEFAULT,
-            argument.kwarg_only,
-        )
-        for argument in method.schema.arguments[1:]
-    )
-    return Signature(method.name, tuple(parameters))
-
-
-def _script_slot(type_: Any, optional: bool = False) -> Slot:
-    kind, text = type_.kind(), type_.annotation_str
-    if optional:
-        text = f"Optional[{text}]"
-    if kind == "OptionalType":
-        return _script_slot(type_.getElementType(), optional=True)
-    if kind == "ListType":
-        return Slot("list", text, optional, _script_slot(type_.getElementType()))
-    if kind == "DictType":
-        int_keys = type_.getKeyType().kind() == "IntType"
-        return Slot("dict", text, optional, _script_slot(type_.getValueType()), int_keys=int_keys)
-    if kind == "TupleType":
-        members = {str(i): _script_slot(item) for i, item in enumerate(type_.elements())}
-        return Slot("tuple", text, optional, members=members)
-    return Slot(_SCRIPT_KINDS.get(kind, "any"), text, optional)
 
 
 def example_signature(arguments: Mapping[str, Any], positional: int) -> Signature:

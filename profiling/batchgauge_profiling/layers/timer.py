@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -16,7 +17,6 @@ from batchgauge_profiling.graph import GraphReader, read_graph
 from batchgauge_profiling.layers.model_call import ModelCall
 from batchgauge_profiling.layers.table import flops_per_s, tabulate
 from batchgauge_profiling.layers.trace import PASS_RANGE, PassTimes, read_pass, relabel
-from batchgauge_profiling.torchfunc.timer import Timer
 
 # Under this, cold caches and the profiler's own start would show in a pass's first layers.
 _REHEARSE_UNDER_S = 0.02
@@ -33,9 +33,9 @@ class LayerTimer:
         self._call = reader.with_ranges()
         self._passes: list[PassTimes] = []
         self._fastest_trace: dict[str, Any] = {}
-        with Timer() as timer:
-            self._run("warm-up")
-        self.call_s: float = timer.time()
+        started = time.perf_counter()
+        self._run("warm-up")
+        self.call_s = time.perf_counter() - started
 
     @property
     def on_device(self) -> bool:

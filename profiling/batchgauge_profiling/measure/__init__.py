@@ -1,1 +1,1 @@
-"""Measure two models against each other: a baseline, or a fix."""
+"""Timing: one model alone, and two models in turns."""

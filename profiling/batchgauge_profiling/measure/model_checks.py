@@ -1,16 +1,12 @@
-"""Find the habits of a model that would make a plain timing loop lie."""
+"""Detect models that a plain timing loop would measure wrongly."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
 from batchgauge_profiling.failures import is_out_of_memory
-from batchgauge_profiling.formats.base import LoadedModel
 from batchgauge_profiling.inputs.batch import Batch
-from batchgauge_profiling.outputs import Arrays, identical
-
-_SUMMED_ELEMENTS = 1 << 16
+from batchgauge_profiling.outputs.arrays import Arrays, identical
 
 
 def changed_inputs(used: Batch, pristine: Batch) -> list[str]:
@@ -26,27 +22,6 @@ def changed_inputs(used: Batch, pristine: Batch) -> list[str]:
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.contiguous().reshape(-1).view(torch.uint8)
-
-
-def state_of(model: LoadedModel) -> dict[str, tuple[int, str]]:
-    """For each attribute that a call could change, its size and a fingerprint."""
-    if model.program is not None:
-        attributes = list(model.module.named_buffers())
-    else:
-        attributes = torch._C._jit_debug_module_iterators(model.module._c)["named_attributes_r"]  # type: ignore[attr-defined]
-    return {name: _fingerprint(value) for name, value in attributes}
-
-
-def _fingerprint(value: Any) -> tuple[int, str]:
-    if isinstance(value, torch.Tensor):
-        # Batch norm updates its running statistics without raising their version.
-        small = value.numel() <= _SUMMED_ELEMENTS and value.is_floating_point()
-        total = value.sum().item() if small else None
-        return value.numel(), repr((value.shape, value._version, total))
-    if isinstance(value, list | tuple | dict):
-        parts = [_fingerprint(v) for v in (value.values() if isinstance(value, dict) else value)]
-        return sum(size for size, _ in parts), repr(parts)
-    return 1, repr(value) if isinstance(value, int | float | str | None) else ""
 
 
 def ignores_last_rows(run: Callable[[Batch], Arrays], batch: Batch, batch_size: int) -> bool:

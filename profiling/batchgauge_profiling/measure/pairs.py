@@ -12,7 +12,7 @@ from batchgauge.stats.paired import Interval, pair_log_ratio
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.measure.timed_model import TimedModel
 from batchgauge_profiling.measure.turns import PairHost, Turns
-from batchgauge_profiling.outputs import Arrays, output_error
+from batchgauge_profiling.outputs.arrays import Arrays, output_error
 from batchgauge_profiling.runtimes.base import Variant
 from batchgauge_profiling.system.forks import Remote
 from batchgauge_profiling.task import Task

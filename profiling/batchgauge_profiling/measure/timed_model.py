@@ -8,20 +8,18 @@ import torch
 
 from batchgauge.errors import ModelError
 from batchgauge.report import Notice
-from batchgauge_profiling.failures import MODEL_FAILED, OUT_OF_MEMORY, explain, gist
-from batchgauge_profiling.formats.base import ModelFile, load_model
+from batchgauge_profiling.failures import MODEL_FAILED, OUT_OF_MEMORY, UNSUPPORTED, explain, gist
+from batchgauge_profiling.formats import load_model
+from batchgauge_profiling.formats.base import ModelFile
 from batchgauge_profiling.inputs.batch import Batch, make_batch
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.measure.model_checks import changed_inputs, ignores_last_rows
-from batchgauge_profiling.measure.timing import Call, Stopwatch, Windows, time_windows, warm_up
-from batchgauge_profiling.outputs import Arrays, all_finite, output_error, to_arrays
-from batchgauge_profiling.runtimes import open_session
-from batchgauge_profiling.runtimes.base import Variant
+from batchgauge_profiling.measure.timing import Stopwatch, Windows, time_windows, warm_up
+from batchgauge_profiling.outputs.arrays import Arrays, all_finite, output_error, to_arrays
+from batchgauge_profiling.runtimes import open_runtime
+from batchgauge_profiling.runtimes.base import Call, Variant
 from batchgauge_profiling.system.devices import Sensors, host_memory_bytes
 from batchgauge_profiling.task import Task
-
-UNSUPPORTED = "unsupported"
-"""The first call at a shape failed, or did not do that shape's work."""
 
 
 @dataclass
@@ -46,7 +44,7 @@ class TimedModel:
         self._device = task.open_device()
         torch.manual_seed(task.config.seed)
         started = time.perf_counter()
-        self._session = open_session(variant, self._device, task.config)
+        self._runtime = open_runtime(variant, self._device, task.config)
         self._load_time_ms = 1000 * (time.perf_counter() - started)
         self._clear()
 
@@ -54,12 +52,12 @@ class TimedModel:
         return self._load_time_ms
 
     def graph_counts(self) -> tuple[int, int] | None:
-        return self._session.graph_counts()
+        return self._runtime.graph_counts()
 
     def release(self) -> None:
         """Forget the selected shape, so that the next point does not depend on this one."""
         self._clear()
-        self._session.reset()
+        self._runtime.reset()
         self._device.release()
 
     def select(self, sample: Sample, batch_size: int | None) -> None:
@@ -67,13 +65,13 @@ class TimedModel:
         if 2 * sample.bytes_at(batch_size) > host_memory_bytes():
             raise ModelError(OUT_OF_MEMORY, "The inputs alone would fill the host's memory.")
         self._shape = sample, batch_size
-        with self._session.settings():
+        with self._runtime.settings():
             # All inputs are made in inference mode: torch.compile compiles anew for the other kind.
             self._batch = self._placed(self._inputs())
             try:
-                call = self._session.bind(self._batch)
+                call = self._runtime.bind(self._batch)
                 started = time.perf_counter()
-                outputs = self._session.outputs(call)
+                outputs = self._runtime.outputs(call)
                 if self._device.synchronize:
                     self._device.synchronize()
                 self._first_call_ms = 1000 * (time.perf_counter() - started)
@@ -82,7 +80,7 @@ class TimedModel:
                 if explain(error).code != MODEL_FAILED:
                     raise
                 raise ModelError(UNSUPPORTED, gist(error)) from error
-        self._notices = self._session.notices()
+        self._notices = self._runtime.notices()
         label = f"{self._variant.recipe.runner.name} sample {sample.id} batch {batch_size}"
         self._stopwatch = Stopwatch(call, self._device, label=label if self._config.nvtx else None)
         self._guard_inputs(self._stopwatch, self._batch)
@@ -93,11 +91,11 @@ class TimedModel:
     def measure(self) -> Measurement:
         stopwatch = self._selected()
         self.require_every_row()
-        with self._session.settings():
+        with self._runtime.settings():
             warmup_calls = len(warm_up(stopwatch, self._config.warmup))
             windows = time_windows(stopwatch, self._config)
             call = stopwatch.renew() if stopwatch.renew else stopwatch.call
-            peak = self._session.peak_memory(call)
+            peak = self._runtime.peak_memory(call)
             device_time_ms = self._device_time_ms(median(windows.pooled_ms))
         if not all_finite(self._outputs):
             self._note(
@@ -112,13 +110,13 @@ class TimedModel:
     def warm(self) -> float:
         """Warm up, and give a rough latency in ms."""
         stopwatch = self._selected()
-        with self._session.settings():
+        with self._runtime.settings():
             latencies = warm_up(stopwatch, self._config.warmup) or stopwatch.time(1)
         return median(latencies[-3:])
 
     def block(self, dropped: int, kept: int) -> tuple[float, Sensors]:
         """The median latency of a few calls, and the device's state after them."""
-        with self._session.settings():
+        with self._runtime.settings():
             latencies = self._selected().time(dropped + kept)
         return median(latencies[dropped:]), self._device.read()
 
@@ -139,9 +137,9 @@ class TimedModel:
 
     def _device_time_ms(self, latency_ms: float) -> float | None:
         def bind() -> Call:
-            return self._session.bind_queued(self._inputs().to(self._device.torch_device))
+            return self._runtime.bind_queued(self._inputs().to(self._device.torch_device))
 
-        return self._device.busy_time_ms(bind, latency_ms, self._session.stream)
+        return self._device.busy_time_ms(bind, latency_ms, self._runtime.stream)
 
     def _clear(self) -> None:
         self._stopwatch = None
@@ -156,7 +154,7 @@ class TimedModel:
         return make_batch(*self._shape).cast(self._variant.recipe.torch_dtype)
 
     def _placed(self, batch: Batch) -> Batch:
-        return batch if self._session.copies_are_timed else batch.to(self._device.torch_device)
+        return batch if self._runtime.copies_are_timed else batch.to(self._device.torch_device)
 
     def _guard_inputs(self, stopwatch: Stopwatch, used: Batch) -> None:
         fresh = self._inputs()
@@ -164,7 +162,7 @@ class TimedModel:
             pristine = self._placed(fresh)
 
             def renew() -> Call:
-                return self._session.bind(pristine.map(torch.clone))
+                return self._runtime.bind(pristine.map(torch.clone))
 
             stopwatch.renew = renew
             self._note(
@@ -181,12 +179,12 @@ class TimedModel:
 
         def run(batch: Batch) -> Arrays:
             placed = self._placed(batch)
-            return to_arrays(self._session.outputs(self._session.bind(placed)))
+            return to_arrays(self._runtime.outputs(self._runtime.bind(placed)))
 
         assert batch_size is not None and self._batch is not None
-        with self._session.settings():
+        with self._runtime.settings():
             ignores = ignores_last_rows(run, self._inputs(), batch_size)
-            self._selected().call = self._session.bind(self._batch)
+            self._selected().call = self._runtime.bind(self._batch)
         if ignores:
             raise ModelError(
                 UNSUPPORTED,

@@ -10,9 +10,8 @@ from statistics import fmean, median
 from batchgauge.config.schema import Config
 from batchgauge.stats.gate import P99_CALLS
 from batchgauge.stats.stopping import is_stable
+from batchgauge_profiling.runtimes.base import Call
 from batchgauge_profiling.system.devices import Device, Sensors
-
-Call = Callable[[], object]
 
 _WARMUP_BLOCK_MS = 10
 _WARMUP_BLOCKS = 10

@@ -30,11 +30,11 @@ class PairHost:
         self._retired = False
 
     def load(
-        self, factory: Callable[..., T], arguments: Sequence[tuple[Any, ...]], *, fresh: bool = True
+        self, factory: Callable[..., T], arguments: Sequence[tuple[Any, ...]]
     ) -> list[Remote[T]]:
-        """Replace the two objects. Unless `fresh`, a retired process will do."""
+        """Replace the two objects."""
         try:
-            if self.is_shared and self._forks and not (fresh and self._retired):
+            if self.is_shared and self._forks and not self._retired:
                 for remote in self._loaded:
                     remote.delete()
             else:
@@ -107,7 +107,7 @@ def move_to(core: int) -> None:
 
 
 def _turn(
-    subject: object,
+    target: object,
     core: int | None,
     method: Callable[..., R],
     args: tuple[Any, ...],
@@ -115,4 +115,4 @@ def _turn(
 ) -> tuple[R, int | None]:
     if core is not None and core != current_core():
         move_to(core)
-    return method(subject, *args, **kwargs), current_core()
+    return method(target, *args, **kwargs), current_core()

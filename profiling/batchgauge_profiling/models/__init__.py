@@ -1,1 +1,1 @@
-"""Load an uploaded model, and read what it expects."""
+"""From an upload to a file that a runner can open: the trial run, conversion and its cache."""

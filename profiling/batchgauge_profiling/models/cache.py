@@ -1,15 +1,20 @@
-"""Get from an inspected upload to the variant that a recipe asks for, converting only once."""
+"""An upload's models, each tried once, and their conversions, each made once."""
 
 from dataclasses import dataclass, field, replace
 
 from batchgauge.errors import BatchgaugeError, InputError
+from batchgauge.packages import extract_model
 from batchgauge.packages.contents import PackedModel
+from batchgauge_profiling.failures import MISSING_LIBRARY
+from batchgauge_profiling.fixes.base import Recipe
+from batchgauge_profiling.formats import FORMATS
+from batchgauge_profiling.formats.base import ModelFile
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.models.conversion import convert, needs_conversion
 from batchgauge_profiling.models.trial_run import TrialRun, run_trial
-from batchgauge_profiling.runtimes.base import Recipe, Variant
-from batchgauge_profiling.system.forks import in_fork
-from batchgauge_profiling.task import Submitted, Task
+from batchgauge_profiling.runtimes.base import Variant
+from batchgauge_profiling.system.forks import TIMEOUT, in_fork
+from batchgauge_profiling.task import Task, UploadedPackage
 
 
 @dataclass
@@ -18,8 +23,9 @@ class Source:
 
     task: Task
     trial: TrialRun
-    """Of this model, or of the package's first where this one is ONNX and shows nothing."""
-    packed_onnx: Variant | None = None
+    """Of this model, or of the package's first where only a runtime can open this one."""
+    packed: ModelFile | None = None
+    """This model's own file, in that second case."""
     _converted: dict[object, Variant | BatchgaugeError] = field(default_factory=dict)
 
     def export_shape(self, sample: Sample, batch_size: int | None) -> tuple[Sample, int | None]:
@@ -30,18 +36,19 @@ class Source:
 
     def variant(self, recipe: Recipe, sample: Sample, batch_size: int | None) -> Variant:
         file = self.trial.file
-        if self.packed_onnx is not None and recipe.dtype is None:
-            return replace(self.packed_onnx, recipe=recipe)
+        if self.packed is not None and not needs_conversion(self.packed, recipe):
+            return Variant(recipe, self.packed)
         if not needs_conversion(file, recipe):
             return Variant(recipe, file)
         sample, batch_size = self.export_shape(sample, batch_size)
-        changes = (recipe.runner.format, recipe.dtype, recipe.freeze, recipe.channels_last)
-        key = (changes, sample.id, batch_size)
+        key = (recipe.file_recipe, sample.id, batch_size)
         if key not in self._converted:
             try:
                 made = in_fork(convert, self.task, file, recipe, sample, batch_size)
                 self._converted[key] = made
             except BatchgaugeError as error:
+                if error.code in (MISSING_LIBRARY, TIMEOUT):  # Another runner or step may succeed.
+                    raise
                 self._converted[key] = error
         if isinstance(known := self._converted[key], BatchgaugeError):
             raise known
@@ -53,9 +60,11 @@ class Source:
 
 
 class Sources:
-    """The models of one upload, each inspected when it is first wanted."""
+    """The models of one upload, each tried when it is first wanted."""
 
-    def __init__(self, task: Task, upload: Submitted, samples: list[Sample] | None = None) -> None:
+    def __init__(
+        self, task: Task, upload: UploadedPackage, samples: list[Sample] | None = None
+    ) -> None:
         self.task, self.upload, self._samples = task, upload, samples
         self._trials: dict[PackedModel, TrialRun | BatchgaugeError] = {}
         self._sources: dict[PackedModel, Source] = {}
@@ -64,10 +73,10 @@ class Sources:
     def first(self) -> PackedModel:
         return self.upload.package.models[0]
 
-    def inspect(self, model: PackedModel) -> TrialRun:
+    def trial(self, model: PackedModel) -> TrialRun:
         """Raises only if the model does not load."""
         if model not in self._trials:
-            file = self.task.extract(self.upload, model)
+            file = self._extract(model)
             try:
                 found = in_fork(run_trial, self.task, self.upload, file, self._samples)
                 self._trials[model] = found
@@ -77,16 +86,14 @@ class Sources:
             raise known
         return known
 
-    def source(self, model: PackedModel, recipe: Recipe) -> Source:
+    def source(self, model: PackedModel) -> Source:
         """Raises if the model does not run."""
         if model not in self._sources:
-            is_onnx = model.format == "onnx"
-            trial = self.inspect(self.first if is_onnx else model)
+            loads = FORMATS[model.format].load is not None
+            trial = self.trial(model if loads else self.first)
             if trial.error is not None:
                 raise trial.error
-            packed = (
-                Variant(recipe, self.task.extract(self.upload, model), True) if is_onnx else None
-            )
+            packed = None if loads else self._extract(model)
             self._sources[model] = Source(self.task, trial, packed)
         return self._sources[model]
 
@@ -99,3 +106,8 @@ class Sources:
         if chosen.quantized and self.task.config.target_device == "cuda":
             raise InputError("quantized_on_gpu", "It is quantized, and runs only on a CPU.")
         return chosen
+
+    def _extract(self, model: PackedModel) -> ModelFile:
+        task = self.task
+        path = extract_model(self.upload.path, model, task.new_folder(), task.limits)
+        return ModelFile(path, model.format, task.config.method)

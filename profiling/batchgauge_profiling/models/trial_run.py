@@ -1,16 +1,13 @@
-"""The first look at an uploaded model: load it, settle its inputs, and make sure that it runs."""
+"""The trial run of an uploaded model: load it, settle its inputs, and make sure that it runs."""
 
-import platform
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from importlib import metadata
 from typing import Any
 
 import torch
 
 from batchgauge.errors import BatchgaugeError, ModelError
-from batchgauge.host.nvml import driver_version
 from batchgauge.report import Environment, ModelFacts, Notice
 from batchgauge_profiling.audit.wording import some_of
 from batchgauge_profiling.failures import (
@@ -20,7 +17,8 @@ from batchgauge_profiling.failures import (
     gist,
     is_device_error,
 )
-from batchgauge_profiling.formats.base import LoadedModel, ModelFile, find_placement, load_model
+from batchgauge_profiling.formats import load_model
+from batchgauge_profiling.formats.base import LoadedModel, ModelFile, State
 from batchgauge_profiling.formats.placement import Change
 from batchgauge_profiling.inputs.adapting import adopt_samples, without_batching
 from batchgauge_profiling.inputs.advice import diagnose
@@ -28,14 +26,11 @@ from batchgauge_profiling.inputs.batch import make_batch
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan
 from batchgauge_profiling.inputs.samples import SamplePlanner
 from batchgauge_profiling.inputs.usage import Usage
-from batchgauge_profiling.measure.model_checks import state_of
-from batchgauge_profiling.outputs import Arrays, identical, to_arrays
+from batchgauge_profiling.models.placement_search import find_placement
+from batchgauge_profiling.outputs.arrays import Arrays, identical, to_arrays
 from batchgauge_profiling.system.devices import Abilities, Device
-from batchgauge_profiling.task import Submitted, Task
-from batchgauge_profiling.torchfunc import info, seed
-from batchgauge_profiling.weights import describe_weights
-
-_LIBRARIES = ("batchgauge", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "tensorrt")
+from batchgauge_profiling.system.environment import describe_environment
+from batchgauge_profiling.task import Task, UploadedPackage
 
 
 @dataclass
@@ -66,35 +61,36 @@ class TrialRun:
 
 
 def run_trial(
-    task: Task, upload: Submitted, file: ModelFile, samples: list[Sample] | None = None
+    task: Task, upload: UploadedPackage, file: ModelFile, samples: list[Sample] | None = None
 ) -> TrialRun:
     """Only in a fork. With `samples`, the model gets those in place of its own."""
     device = task.open_device()
     started = time.perf_counter()
     model = load_model(file, device.torch_device)
     load_time_ms = 1000 * (time.perf_counter() - started)
-    weights = describe_weights(model.module)
+    weights, interface = model.weights(), model.interface()
     facts = ModelFacts(
         sha256=upload.sha256,
         kind=upload.package.kind,
-        signature=str(model.signature()),
+        signature=str(interface.signature),
         parameters=weights.parameters,
         weight_bytes=weights.bytes,
         dtypes=list(weights.dtypes),
         load_time_ms=load_time_ms,
     )
-    frozen = model.program is None and not hasattr(model.module, "training")
-    found = TrialRun(file, facts, _environment(task, device), device.abilities(), frozen)
+    found = TrialRun(
+        file, facts, describe_environment(device, task.device_id), device.abilities(), model.frozen
+    )
     try:
         if samples is None:
-            planner = SamplePlanner(task, upload, model)
+            planner = SamplePlanner(task, upload, interface)
             found.samples = planner.plan()
             found.usages, found.recorded = planner.usages, planner.recorded
             found.notices += planner.notices
         else:
-            found.samples = adopt_samples(samples, model)
+            found.samples = adopt_samples(samples, interface)
         trial = _Trial(task, device, model, found)
-        del model
+        del model, interface
         with torch.no_grad():
             trial.run(own_samples=samples is None)
     except BatchgaugeError as error:
@@ -113,7 +109,7 @@ class _Trial:
         found = self.found
         sample, first, before = self._first_success()
         found.facts.first_call_ms = self.call_ms
-        after = state_of(self.model)
+        after = self.model.state()
         state = [name for name in after if after[name] != before.get(name)]
         found.stateful = bool(state)
         found.export_size = found.working_size
@@ -134,7 +130,7 @@ class _Trial:
                 "is taken for another axis, and throughput is calls a second. Add a batch axis to "
                 "the inputs, or set `batch_dim: null`.",
             )
-            found.samples = without_batching(found.samples, self.model.signature())
+            found.samples = without_batching(found.samples, self.model.interface().signature)
             found.working_size = found.export_size = None
         elif found.working_size is None and (self.config.batch_sizes or self.config.max_batch_size):
             found.note("no_batch_axis", "No input has a batch axis, so batch sizes do not apply.")
@@ -154,7 +150,7 @@ class _Trial:
         other_format = set(config.target_formats or ()) != {self.model.file.format}
         return other_format or config.try_fixes or config.dtype is not None
 
-    def _first_success(self) -> tuple[Sample, Arrays, Mapping[str, tuple[int, str]]]:
+    def _first_success(self) -> tuple[Sample, Arrays, State]:
         """Try one row, and then the sizes that were supplied, exported or asked for."""
         failure: tuple[Sample, Exception] | None = None
         for sample in self.found.samples[:2]:
@@ -177,11 +173,9 @@ class _Trial:
         hint = self.found.diagnose(sample) or "Check the `inputs`: their shapes, dtypes and values."
         raise ModelError(MODEL_FAILED, f"The model failed on its inputs: {gist(cause)}", hint)
 
-    def _call_on_device(
-        self, sample: Sample, size: int | None
-    ) -> tuple[Arrays, Mapping[str, tuple[int, str]]]:
+    def _call_on_device(self, sample: Sample, size: int | None) -> tuple[Arrays, State]:
         """The outputs, and the state before. The file is changed only if it fails as saved."""
-        device, before = self.device.torch_device, state_of(self.model)
+        device, before = self.device.torch_device, self.model.state()
         try:
             return self._call(sample, size), before
         except Exception as error:
@@ -194,7 +188,7 @@ class _Trial:
             self.found.file, device, lambda model: batch.map(torch.clone).run(model.entry)
         )
         self.model = load_model(self.found.file, device)
-        before = state_of(self.model)
+        before = self.model.state()
         return self._call(sample, size), before
 
     def _likely_sizes(self, sample: Sample) -> list[int | None]:
@@ -216,7 +210,7 @@ class _Trial:
 
     def _call(self, sample: Sample, size: int | None, call: int = 0) -> Arrays:
         batch = make_batch(sample, size).to(self.device.torch_device)
-        seed((self.config.seed + call) % 2**32)
+        torch.manual_seed(self.config.seed + call)
         started = time.perf_counter()
         outputs = to_arrays(batch.run(self.model.entry))
         self.call_ms = 1000 * (time.perf_counter() - started)
@@ -229,16 +223,14 @@ class _Trial:
             return False
         return True
 
-    def _note_state(
-        self, sample: Sample, names: list[str], after_one: Mapping[str, tuple[int, str]]
-    ) -> None:
+    def _note_state(self, sample: Sample, names: list[str], after_one: State) -> None:
         listed = ", ".join(f"`{name}`" for name in names[:5])
         self.found.note(
             "stateful_model",
             f"The model keeps state between calls ({listed}), so each point loads it afresh.",
         )
         self._call(sample, self.found.working_size)
-        if any(size > after_one[name][0] for name, (size, _) in state_of(self.model).items()):
+        if any(size > after_one[name][0] for name, (size, _) in self.model.state().items()):
             self.found.note(
                 "state_drift",
                 "The model's state grows with each call, so its latency and memory drift. The "
@@ -291,41 +283,3 @@ class _Trial:
 def _lines(changes: Iterable[Change]) -> str:
     lines = some_of(change.line for change in changes if change.line)
     return f" (at {lines})" if lines else ""
-
-
-def library_versions() -> dict[str, str]:
-    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
-    if torch.version.cuda:
-        versions["cuda"] = torch.version.cuda
-        if driver := driver_version():
-            versions["driver"] = driver
-    return versions | _INSTALLED
-
-
-def _installed() -> dict[str, str]:
-    versions = {}
-    for name in _LIBRARIES:
-        try:
-            versions[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    return versions
-
-
-_INSTALLED = _installed()
-
-
-def _environment(task: Task, device: Device) -> Environment:
-    on_gpu = device.torch_device.type == "cuda"
-    return Environment(
-        host=platform.node(),
-        device_kind=device.torch_device.type,
-        device_name=device.name(),
-        device_id=task.device_id,
-        versions=library_versions(),
-        threads=torch.get_num_threads(),
-        flush_denormal=(torch.tensor(1e-39) * 1).item() == 0,
-        tf32_matmul=torch.get_float32_matmul_precision() != "highest" if on_gpu else None,
-        tf32_convolution=torch.backends.cudnn.allow_tf32 if on_gpu else None,
-        description=info(cuda=on_gpu),
-    )

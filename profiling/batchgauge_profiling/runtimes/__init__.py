@@ -1,21 +1,26 @@
-"""Runners: each engine of `batchgauge.runners` is one session class and one line here."""
+"""Runtimes: the engines that run a model.
 
-from batchgauge.config.runners import Engine
+Each is a module here that defines RUNTIME. A row of `batchgauge.config.runners` names the module.
+"""
+
+import importlib
+
+from batchgauge.config.runners import RUNNERS, Runner
 from batchgauge.config.schema import Config
-from batchgauge_profiling.runtimes.base import Session, Variant
-from batchgauge_profiling.runtimes.onnx_runtime import OnnxSession
-from batchgauge_profiling.runtimes.torch_plain import CompiledSession, GraphSession, TorchSession
+from batchgauge_profiling.runtimes.base import Runtime, Variant
 from batchgauge_profiling.system.devices import Device
 
-_SESSIONS: dict[Engine, type[Session]] = {
-    "script": TorchSession,
-    "exported": TorchSession,
-    "compile": CompiledSession,
-    "cuda_graph": GraphSession,
-    "onnx": OnnxSession,
-    "tensorrt": OnnxSession,
+_RUNTIMES: dict[str, type[Runtime]] = {
+    runner.runtime: importlib.import_module(f"{__name__}.{runner.runtime}").RUNTIME
+    for runner in RUNNERS.values()
 }
 
 
-def open_session(variant: Variant, device: Device, config: Config) -> Session:
-    return _SESSIONS[variant.recipe.runner.engine](variant, device, config)
+def runtime_of(runner: Runner) -> type[Runtime]:
+    return _RUNTIMES[runner.runtime]
+
+
+def open_runtime(variant: Variant, device: Device, config: Config) -> Runtime:
+    runner = variant.recipe.runner
+    runtime_of(runner).check_installed(runner)
+    return runtime_of(runner)(variant, device, config)

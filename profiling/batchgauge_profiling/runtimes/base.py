@@ -1,39 +1,22 @@
-"""What every runner offers, and how a way of running a model is described."""
+"""The interface of a runtime."""
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 
-from batchgauge.config.runners import Precision, Runner
+from batchgauge.config.runners import Runner
 from batchgauge.config.schema import Config
 from batchgauge.report import Notice
+from batchgauge_profiling.fixes.base import Recipe
 from batchgauge_profiling.formats.base import ModelFile
 from batchgauge_profiling.inputs.batch import Batch
-from batchgauge_profiling.measure.timing import Call
 from batchgauge_profiling.system.devices import Device, tf32_matmuls
 
-
-@dataclass(frozen=True)
-class Recipe:
-    """How to run an upload."""
-
-    runner: Runner
-    dtype: Precision | None = None
-    autocast: bool = False
-    freeze: bool = False
-    channels_last: bool = False
-    tf32: bool = False
-
-    @classmethod
-    def of(cls, runner: Runner, config: Config) -> "Recipe":
-        return cls(runner, config.dtype, config.autocast)
-
-    @property
-    def torch_dtype(self) -> torch.dtype | None:
-        return getattr(torch, self.dtype) if self.dtype else None
+Call = Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -42,21 +25,34 @@ class Variant:
 
     recipe: Recipe
     file: ModelFile
-    flat: bool = False
-    """Whether it takes the sample's tensors in a row, with the literals built in."""
     conversion_time_ms: float | None = None
     """None for a file that came in the upload."""
 
 
-class Session(ABC):
-    """A variant, loaded."""
+class Runtime(ABC):
+    """An engine that runs models. An instance is one variant, loaded."""
 
+    keeps_memory: ClassVar[bool] = False
+    """Whether its allocator never gives memory back, so that each sample needs a new process."""
+    compiles_on_first_call: ClassVar[bool] = False
+    caches_casts: ClassVar[bool] = True
+    """Whether autocast may keep its copies of the weights between calls."""
     stream: torch.cuda.Stream | None = None
     """Where its GPU work is queued, if not on torch's current stream."""
 
     def __init__(self, variant: Variant, device: Device, config: Config) -> None:
         self.variant, self.device, self.config = variant, device, config
         self.copies_are_timed = config.timing == "end_to_end"
+
+    @classmethod
+    def check_installed(cls, runner: Runner) -> None:
+        """Raise `missing_library` if the worker can't run it. Called before any conversion."""
+        return
+
+    @classmethod
+    def code(cls, recipe: Recipe) -> str:
+        """Lines that run the eager `model` on it, given the tuple `inputs`."""
+        return ""
 
     @abstractmethod
     def bind(self, batch: Batch) -> Call:
@@ -92,9 +88,7 @@ class Session(ABC):
             if recipe.tf32:
                 stack.enter_context(tf32_matmuls())
             if recipe.autocast:
-                # A CUDA graph would keep pointers into the cache of cast weights.
-                cache = recipe.runner.engine != "cuda_graph"
-                dtype = self.device.autocast_dtype
+                dtype, cache = self.device.autocast_dtype, self.caches_casts
                 stack.enter_context(
                     torch.autocast(recipe.runner.device, dtype, cache_enabled=cache)
                 )

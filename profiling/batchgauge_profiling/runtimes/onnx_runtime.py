@@ -1,8 +1,7 @@
-"""ONNX Runtime, on the CPU, on CUDA or through TensorRT, and never on another in silence."""
+"""ONNX Runtime, on the CPU or on CUDA. A fallback to another device is reported."""
 
 import importlib
 import json
-import os
 import re
 import tempfile
 from collections import Counter
@@ -18,13 +17,14 @@ from batchgauge.config.schema import Config
 from batchgauge.errors import ModelError
 from batchgauge.report import Notice
 from batchgauge_profiling.failures import MISSING_LIBRARY, gist
+from batchgauge_profiling.fixes.base import Recipe
+from batchgauge_profiling.formats.onnx_file import input_names
 from batchgauge_profiling.inputs.batch import Batch
-from batchgauge_profiling.measure.timing import Call
-from batchgauge_profiling.runtimes.base import Session, Variant
+from batchgauge_profiling.runtimes.base import Call, Runtime, Variant
 from batchgauge_profiling.system.devices import Device, side_stream
-from batchgauge_profiling.torchfunc import installed
+from batchgauge_profiling.system.environment import require
 
-CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _LEVELS = {
     "none": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -39,35 +39,44 @@ _SHAPE_ARITHMETIC = {
 _NO_LIBRARY = re.compile("Failed to load library|install TensorRT|cannot open shared object")
 
 
-def input_name(index: int, name: str) -> str:
-    return f"{name}_{index}" if name.isdecimal() else name
+class OnnxRuntime(Runtime):
+    keeps_memory = True
 
+    @classmethod
+    def providers(cls, runner: Runner) -> list[str]:
+        """The one that must run the model, then those that may take what it can't."""
+        return [CUDA] if runner.device == "cuda" else [CPU]
 
-def require_onnx(runner: Runner, *more: str) -> Any:
-    """The onnxruntime module, if it can serve this runner and `more` libraries are there too."""
-    for library in ("onnxruntime", *more):
-        if not installed(library):
-            message = f"{runner.name} needs {library}, which the worker lacks."
-            raise ModelError(MISSING_LIBRARY, message, "Install batchgauge's `onnx` extra.")
-    runtime = importlib.import_module("onnxruntime")
-    if (provider := _providers(runner)[0]) not in runtime.get_available_providers():
-        message = f"{runner.name} needs ONNX Runtime's {provider}, which this build lacks."
-        raise ModelError(MISSING_LIBRARY, message, "Install onnxruntime-gpu in its place.")
-    return runtime
+    @classmethod
+    def check_installed(cls, runner: Runner) -> None:
+        require(runner.name, "onnxruntime", extra="onnx")
+        available = importlib.import_module("onnxruntime").get_available_providers()
+        if (provider := cls.providers(runner)[0]) not in available:
+            message = f"{runner.name} needs ONNX Runtime's {provider}, which this build lacks."
+            raise ModelError(MISSING_LIBRARY, message, "Install onnxruntime-gpu in its place.")
 
+    @classmethod
+    def code(cls, recipe: Recipe) -> str:
+        cuda = f'("{CUDA}", {{"use_tf32": {int(recipe.tf32)}}})'
+        provider = cuda if recipe.runner.device == "cuda" else f'"{CPU}"'
+        return (
+            'torch.onnx.export(model, inputs, "model.onnx", dynamo=False)\n'
+            f'session = onnxruntime.InferenceSession("model.onnx", providers=[{provider}])\n'
+            "feeds = {i.name: x.cpu().numpy() for i, x in zip(session.get_inputs(), inputs)}\n"
+            "outputs = session.run(None, feeds)"
+        )
 
-def _providers(runner: Runner) -> list[str]:
-    if runner.engine == "tensorrt":
-        return [TENSORRT, CUDA]
-    return [CUDA] if runner.device == "cuda" else [CPU]
+    def provider_options(self, provider: str) -> dict[str, object]:
+        if self.stream is None:
+            return {}
+        stream, tf32 = str(self.stream.cuda_stream), int(self.variant.recipe.tf32)
+        return {"user_compute_stream": stream, "use_tf32": tf32}
 
-
-class OnnxSession(Session):
     def __init__(self, variant: Variant, device: Device, config: Config) -> None:
         super().__init__(variant, device, config)
         runner = variant.recipe.runner
-        self._runtime = runtime = require_onnx(runner)
-        self._provider = _providers(runner)[0]
+        self._runtime = runtime = importlib.import_module("onnxruntime")
+        self._provider = self.providers(runner)[0]
         self._placement_unknown = self._provider != CPU
         options = runtime.SessionOptions()
         level = _LEVELS[config.export.optimization]
@@ -75,21 +84,13 @@ class OnnxSession(Session):
         options.intra_op_num_threads = torch.get_num_threads()
         options.enable_profiling = self._placement_unknown
         options.profile_file_prefix = str(Path(tempfile.gettempdir()) / "placement")
-        recipe, settings = variant.recipe, {}
         if self._provider != CPU:
             self.stream = side_stream()
-            common = {"user_compute_stream": str(self.stream.cuda_stream)}
-            settings = {
-                CUDA: {**common, "use_tf32": int(recipe.tf32)},
-                TENSORRT: {**common, "trt_fp16_enable": recipe.dtype == "float16"},
-            }
-        if self._provider == TENSORRT and not recipe.tf32:
-            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # Its provider has no option for this.
         try:
             self._session = runtime.InferenceSession(
                 str(variant.file.path),
                 options,
-                providers=[(name, settings.get(name, {})) for name in _providers(runner)],
+                providers=[(name, self.provider_options(name)) for name in self.providers(runner)],
                 enable_fallback=0,
             )
         except Exception as error:
@@ -146,8 +147,7 @@ class OnnxSession(Session):
     def _feeds(self, batch: Batch) -> dict[str, torch.Tensor]:
         """An export drops the inputs that it never reads; a `.nav` names them in its own way."""
         wanted = [each.name for each in self._session.get_inputs()]
-        names = (input_name(i, plan.name) for i, plan in enumerate(batch.sample.tensors))
-        given = dict(zip(names, batch.tensors, strict=True))
+        given = dict(zip(input_names(batch.sample), batch.tensors, strict=True))
         if set(wanted) <= set(given):
             return {name: given[name] for name in wanted}
         return dict(zip(wanted, batch.tensors, strict=True))
@@ -185,3 +185,6 @@ def judge_placement(events: Iterable[Mapping[str, Any]], wanted: str, runner: st
     return [
         Notice(code="runner_fell_back", message=f"{runner} ran some operators elsewhere: {places}.")
     ]
+
+
+RUNTIME = OnnxRuntime

@@ -1,55 +1,43 @@
-"""Compare a job's model with its baseline, point by point, and find where they differ."""
+"""Compare a job's model with its baseline, point by point."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 
-from batchgauge.audit import Audit
 from batchgauge.comparison import ComparedPoint, Comparison
 from batchgauge.config.resolve import Run
 from batchgauge.config.runners import Runner, plain_runner
 from batchgauge.errors import BatchgaugeError
 from batchgauge.packages.contents import PackedModel
-from batchgauge.report import Notice, Point
+from batchgauge.protocol import Request
+from batchgauge.report import Facts, Notice, Point
 from batchgauge.stats.gate import gated_points
 from batchgauge_profiling.failures import OUT_OF_MEMORY
-from batchgauge_profiling.layers.changes import layer_changes, new_findings, operator_changes
+from batchgauge_profiling.fixes import configured_recipe
 from batchgauge_profiling.measure.pairs import BASELINE, CANDIDATE, Contest, PairTimer
 from batchgauge_profiling.measure.stopping import StoppingRule
 from batchgauge_profiling.measure.timed_model import TimedModel
-from batchgauge_profiling.measure.turns import PairHost, Turns
+from batchgauge_profiling.measure.turns import PairHost
 from batchgauge_profiling.models.cache import Sources
-from batchgauge_profiling.recorder import Recorder
-from batchgauge_profiling.runtimes.base import Recipe
-from batchgauge_profiling.steps.audit import AuditedModel
+from batchgauge_profiling.steps.base import Job, Step
 from batchgauge_profiling.system.forks import Fork
 
-_LAYER_PASSES = range(3, 10)
-_LAYER_SECONDS = 2.0
+
+class CompareStep(Step):
+    name = "compare"
+
+    def wanted(self, request: Request) -> bool:
+        return request.baseline is not None
+
+    def run(self, job: Job) -> Facts:
+        with PairHost(job.task) as host:
+            return Facts(comparison=_compare(job, host))
 
 
-def compare_with_baseline(
-    candidate: Sources,
-    baseline: Sources,
-    runs: Sequence[Run],
-    recorder: Recorder,
-    audit: Audit | None,
-) -> Comparison:
-    with PairHost(candidate.task) as host:
-        return _compare(candidate, baseline, runs, recorder, audit, host)
-
-
-def _compare(
-    candidate: Sources,
-    baseline: Sources,
-    runs: Sequence[Run],
-    recorder: Recorder,
-    audit: Audit | None,
-    host: PairHost,
-) -> Comparison:
-    task, started = candidate.task, time.monotonic()
+def _compare(job: Job, host: PairHost) -> Comparison:
+    candidate, baseline, recorder = job.sources, job.baseline, job.recorder
+    task, started = job.task, time.monotonic()
     limit = task.config.gate.max_slowdown_percent
-    by_key = {(run.model, run.runner.name): run for run in runs}
+    by_key = {(run.model, run.runner.name): run for run in job.runs}
     entries = [
         (point, _enter(candidate, baseline, by_key[point.model, point.runner], point))
         for point in gated_points(task.config, recorder.points)
@@ -84,24 +72,16 @@ def _compare(
         judge_contest(point, entry, limit) if isinstance(entry, Contest) else entry
         for point, entry in entries
     ]
-    comparison = Comparison(
+    return Comparison(
         baseline_sha256=baseline.upload.sha256,
         baseline_job=task.config.baseline.job if task.config.baseline else None,
         max_slowdown_percent=limit,
         points=points,
+        time_s=time.monotonic() - started,
         output_error=max(
             (p.output_error for p in points if p.output_error is not None), default=None
         ),
     )
-    changes = [(p.change_percent, i) for i, p in enumerate(points) if p.change_percent is not None]
-    if changes:
-        try:
-            _explain(comparison, candidate, baseline, entries[max(changes)[1]][0], audit, host)
-        except BatchgaugeError as error:
-            message = f"The layers could not be compared: {error.message}"
-            recorder.warn([Notice(code="layer_comparison_failed", message=message)])
-    comparison.time_s = time.monotonic() - started
-    return comparison
 
 
 def _enter(
@@ -109,11 +89,11 @@ def _enter(
 ) -> Contest | ComparedPoint:
     """A contest, or the verdict on a point that can have none."""
     task = candidate.task
-    recipe = Recipe.of(run.runner, task.config)
+    recipe = configured_recipe(run.runner, task.config)
     try:
         packed = baseline.counterpart(run.source)
         old_recipe = replace(recipe, runner=_baseline_runner(run, packed))
-        old = baseline.source(packed, old_recipe)
+        old = baseline.source(packed)
         old_sample = old.trial.samples[point.sample]
         old_variant = old.variant(old_recipe, old_sample, point.batch_size)
         if not point.measured:
@@ -129,7 +109,7 @@ def _enter(
     if not point.measured:
         reason = f"The baseline runs this point and the candidate does not. {point.reason}"
         return ComparedPoint(**point.key, verdict="fail", reason=reason)
-    new = candidate.source(run.source, recipe)
+    new = candidate.source(run.source)
     sample = new.trial.samples[point.sample]
     variants = old_variant, new.variant(recipe, sample, point.batch_size)
     stateful = old.trial.stateful or new.trial.stateful
@@ -146,7 +126,7 @@ def _baseline_runner(run: Run, baseline: PackedModel) -> Runner:
 
 def _baseline_failed(error: BatchgaugeError, candidate: Sources, baseline: Sources) -> str:
     try:
-        old, new = (side.inspect(side.first).facts.signature for side in (baseline, candidate))
+        old, new = (side.trial(side.first).facts.signature for side in (baseline, candidate))
     except BatchgaugeError:
         return f"The baseline did not load: {error}"
     if old != new:
@@ -190,31 +170,3 @@ def judge_contest(point: Point, contest: Contest, limit: float) -> ComparedPoint
     if result.verdict == "inconclusive":
         result.reason = f"The time ran out after {result.pairs} pairs. Raise `gate.max_time_s`."
     return result
-
-
-def _explain(
-    comparison: Comparison,
-    candidate: Sources,
-    baseline: Sources,
-    point: Point,
-    audit: Audit | None,
-    host: PairHost,
-) -> None:
-    """Profile the layers of both uploads in turns, at the point that rose most."""
-    sides = [(side.task, side.inspect(side.first), point) for side in (baseline, candidate)]
-    old, new = host.load(AuditedModel, sides, fresh=False)
-    turns, deadline = Turns(), time.monotonic() + _LAYER_SECONDS
-    for done in range(_LAYER_PASSES[-1]):
-        if done in _LAYER_PASSES and time.monotonic() > deadline:
-            break
-        for examiner in (old, new) if done % 2 else (new, old):
-            turns.take(examiner, AuditedModel.time_layers)
-    before, after = old.call(AuditedModel.layers), new.call(AuditedModel.layers)
-    comparison.layers = layer_changes(before, after)
-    comparison.operators = operator_changes(before, after)
-    comparison.change_flops = sum(change.change_flops for change in comparison.layers)
-    # Both are audited alike here: the job's own audit may be of another shape.
-    audits = [side.call(AuditedModel.run_audit, None).audit for side in (old, new)] if audit else []
-    if len(audits) == 2 and audits[0] and audits[1]:
-        comparison.findings_added = new_findings(audits[1].findings, audits[0].findings)
-        comparison.findings_removed = new_findings(audits[0].findings, audits[1].findings)

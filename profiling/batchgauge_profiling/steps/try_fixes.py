@@ -3,78 +3,94 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from batchgauge.audit import Audit
-from batchgauge.comparison import Fix
-from batchgauge.config.resolve import Run
+from batchgauge.comparison import Fix as FixResult
 from batchgauge.config.runners import plain_runner
 from batchgauge.errors import BatchgaugeError
-from batchgauge.report import Notice, Point
+from batchgauge.protocol import Request
+from batchgauge.report import Facts, Notice, Point
 from batchgauge.stats.gate import device_remark
 from batchgauge.stats.paired import Interval
 from batchgauge_profiling.failures import MISSING_LIBRARY
-from batchgauge_profiling.fixes.base import (
-    REMEDIES,
-    Situation,
-    code_for,
-    combine,
-    tolerance,
-)
+from batchgauge_profiling.fixes import all_fixes, configured_recipe
+from batchgauge_profiling.fixes.base import Fix, Recipe, RuntimeFix, Situation
 from batchgauge_profiling.measure.pairs import CANDIDATE, Contest, PairTimer
 from batchgauge_profiling.measure.stopping import StoppingRule
 from batchgauge_profiling.measure.turns import PairHost
-from batchgauge_profiling.models.cache import Source, Sources
-from batchgauge_profiling.recorder import Recorder
-from batchgauge_profiling.runtimes.base import Recipe, Variant
+from batchgauge_profiling.models.cache import Source
+from batchgauge_profiling.runtimes import runtime_of
+from batchgauge_profiling.runtimes.base import Variant
+from batchgauge_profiling.steps.base import Job, Step
 
+EXACT_TOLERANCE = 1e-3
+ROUNDED_TOLERANCE = 1e-2
 WORTHWHILE_PERCENT = 2
 """A gain must surely exceed this to be worth a change in production."""
 _MOST_PAIRS = 13
 _SHORTEST_TRIAL_S = 10
 
 
-def try_fixes(
-    sources: Sources, runs: Sequence[Run], recorder: Recorder, audit: Audit | None
-) -> None:
-    config, fixes = sources.task.config, recorder.facts.fixes
-    runner = plain_runner(sources.first.format, runs[0].runner.device)
-    recipe = Recipe.of(runner, config)
-    try:
-        source = sources.source(sources.first, recipe)
-    except BatchgaugeError as error:
-        recorder.warn([Notice(code="no_fix", message=f"No fix was tried: {error.message}")])
-        return
-    rules = frozenset(finding.rule for finding in audit.findings) if audit else frozenset()
-    situation = Situation(recipe, source.trial, rules)
-    trials = _Trials(source, situation, _deployed_point(recorder.points))
+class FixesStep(Step):
+    name = "fixes"
+    weight = 2
+    failure = "no_fix"
 
-    for remedy in REMEDIES:
-        if obstacle := remedy.obstacle(situation):
-            fixes.append(
-                Fix(name=remedy.name, title=remedy.title, status="skipped", reason=obstacle)
-            )
+    def wanted(self, request: Request) -> bool:
+        return request.config.try_fixes
+
+    def run(self, job: Job) -> Facts:
+        recorder, source = job.recorder, job.sources.source(job.sources.first)
+        runner = plain_runner(job.sources.first.format, job.runs[0].runner.device)
+        recipe, trial = configured_recipe(runner, job.task.config), source.trial
+        rules = (
+            frozenset(finding.rule for finding in job.audit.findings) if job.audit else frozenset()
+        )
+        situation = Situation(
+            recipe, trial.abilities, tuple(trial.facts.dtypes), trial.frozen, rules
+        )
+        trials = _Trials(source, situation, _deployed_point(job.measured))
+        by_name = {fix.name: fix for fix in all_fixes(situation)}
+        results = [
+            FixResult(name=fix.name, title=fix.title, status="skipped", reason=reason)
+            if (reason := fix.skip_reason(situation))
+            else trials.add(fix.name, fix.title, fix.apply(recipe))
+            for fix in by_name.values()
+        ]
+        trials.measure(lambda done: recorder.advance(0.9 * done))
+        recorder.publish(Facts(fixes=results))
+
+        used, together = combine([by_name[fix.name] for fix in _winners(results)], situation)
+        if len(used) > 1:
+            title = "Combine " + " and ".join(fix.name for fix in used)
+            results.append(trials.add("combined", title, together))
+            trials.measure(lambda done: recorder.advance(0.9 + 0.1 * done))
+
+        if best := next(iter(_winners(results)), None):
+            best.best = True
+            variant = trials.variants[best.name]
+            job.best_recipe = variant.recipe
+            if variant.conversion_time_ms is not None:
+                best.file = recorder.offer_model(
+                    variant.file.path, f"fixed-{best.name}", best.title
+                )
         else:
-            fixes.append(trials.add(remedy.name, remedy.title, remedy.apply(recipe, situation)))
-    trials.measure(lambda done: recorder.advance(0.9 * done))
-    recorder.publish()
-
-    by_name = {remedy.name: remedy for remedy in REMEDIES}
-    used, together = combine([by_name[fix.name] for fix in _winners(fixes)], situation)
-    if len(used) > 1:
-        title = "Combine " + " and ".join(remedy.name for remedy in used)
-        fixes.append(trials.add("combined", title, together))
-        trials.measure(lambda done: recorder.advance(0.9 + 0.1 * done))
-
-    if best := next(iter(_winners(fixes)), None):
-        best.best = True
-        variant = trials.variants[best.name]
-        if variant.conversion_time_ms is not None:
-            best.file = recorder.offer_model(variant.file.path, f"fixed-{best.name}", best.title)
-    else:
-        message = "No fix was surely faster and within tolerance, so none is recommended."
-        recorder.warn([Notice(code="no_fix", message=message)])
+            message = "No fix was surely faster and within tolerance, so none is recommended."
+            recorder.warn([Notice(code="no_fix", message=message)])
+        return Facts(fixes=results)
 
 
-def _winners(fixes: Sequence[Fix]) -> list[Fix]:
+def combine(winners: Sequence[Fix], situation: Situation) -> tuple[list[Fix], Recipe]:
+    """The first runtime among the winners, which come fastest first, and all that fits it."""
+    used: list[Fix] = [fix for fix in winners if isinstance(fix, RuntimeFix)]
+    del used[1:]
+    recipe = used[0].apply(situation.recipe) if used else situation.recipe
+    for fix in all_fixes(situation):
+        if fix in winners and not isinstance(fix, RuntimeFix) and fix.fits(recipe):
+            recipe = fix.apply(recipe)
+            used.append(fix)
+    return used, recipe
+
+
+def _winners(fixes: Sequence[FixResult]) -> list[FixResult]:
     return sorted((fix for fix in fixes if fix.recommended), key=lambda fix: -(fix.speedup or 0))
 
 
@@ -94,13 +110,17 @@ class _Trials:
 
     def __post_init__(self) -> None:
         self.variants: dict[str, Variant] = {}
-        self._waiting: list[tuple[Fix, Contest]] = []
+        self._waiting: list[tuple[FixResult, Contest]] = []
 
-    def add(self, name: str, title: str, recipe: Recipe) -> Fix:
+    def add(self, name: str, title: str, recipe: Recipe) -> FixResult:
         """Make the fix's file. `measure` then fills in the figures."""
         task, size = self.source.task, self.point.batch_size
-        fix = Fix(name=name, title=title, status="skipped", batch_size=size)
-        fix.code = code_for(recipe, self.situation)
+        fix = FixResult(name=name, title=title, status="skipped", batch_size=size)
+        fix.code = "\n".join(
+            filter(
+                None, [*(f.code() for f in recipe.fixes), runtime_of(recipe.runner).code(recipe)]
+            )
+        )
         if task.seconds_left < max(_SHORTEST_TRIAL_S, 0.25 * task.config.timeout_s):
             fix.reason = "The job was close to its `timeout_s`."
             return fix
@@ -112,7 +132,10 @@ class _Trials:
             _record_failure(fix, error)
             return fix
         allowed = task.config.gate.max_output_error
-        fix.tolerance = tolerance(recipe, self.situation) if allowed is None else allowed
+        # cuDNN convolves in TF32 by default, so any change of kernel on a GPU moves the outputs.
+        rounds = self.situation.on_gpu or any(each.lossy for each in recipe.fixes)
+        default = ROUNDED_TOLERANCE if rounds else EXACT_TOLERANCE
+        fix.tolerance = default if allowed is None else allowed
         self._waiting.append((fix, Contest((plain, self.variants[name]), (sample, sample), size)))
         return fix
 
@@ -121,7 +144,7 @@ class _Trials:
         task, waiting, self._waiting = self.source.task, self._waiting, []
         rule = StoppingRule(
             _is_clear,
-            comparisons=len(REMEDIES) + 1,
+            comparisons=len(all_fixes(self.situation)) + 1,
             seconds=task.config.gate.max_time_s,
             deadline=task.deadline,
             seconds_each=True,
@@ -136,7 +159,7 @@ class _Trials:
                 _record_failure(fix, contest.failure[1])
 
 
-def _record_failure(fix: Fix, error: BatchgaugeError) -> None:
+def _record_failure(fix: FixResult, error: BatchgaugeError) -> None:
     fix.status = "skipped" if error.code == MISSING_LIBRARY else "failed"
     fix.reason = str(error)
 
@@ -145,7 +168,7 @@ def _is_clear(interval: Interval, pairs: int) -> bool:
     return interval.verdict(-WORTHWHILE_PERCENT) != "inconclusive" or pairs >= _MOST_PAIRS
 
 
-def assess(fix: Fix, contest: Contest) -> Fix:
+def assess(fix: FixResult, contest: Contest) -> FixResult:
     """Fill in a fix's figures, and recommend it only if it is surely faster and close enough."""
     interval = contest.interval
     if interval is None:

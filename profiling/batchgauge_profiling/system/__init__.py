@@ -1,0 +1,1 @@
+"""The machine: its devices, its subprocesses and its software versions."""

@@ -4,6 +4,7 @@ Only a process that has run no torch operation and never asked about CUDA may fo
 first process only coordinates, and tensors never travel back to it.
 """
 
+import contextlib
 import gc
 import itertools
 import math
@@ -12,7 +13,8 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Self, TypeVar, cast
@@ -28,17 +30,26 @@ CRASHED = "model_crashed"
 TIMEOUT = "timeout"
 _LOGGED_TRACEBACK_CHARS = 8000
 
+_deadline = ContextVar("deadline", default=math.inf)
 _keys = itertools.count()
 _objects: dict[int, Any] = {}
 """In a subprocess, the objects that its parent holds a `Remote` for."""
 
 
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Kill any subprocess whose call is still running after this long."""
+    token = _deadline.set(min(_deadline.get(), time.monotonic() + seconds))
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
 class Fork:
     """A subprocess that runs functions. Failures there are raised here as `BatchgaugeError`."""
 
-    def __init__(self, deadline: float = math.inf) -> None:
-        self.deadline = deadline
-        """On the monotonic clock. A call that is still running then is killed."""
+    def __init__(self) -> None:
         self._pipe, other_end = Pipe()
         _flush()
         self._pid: int | None = os.fork()
@@ -94,7 +105,7 @@ class Fork:
 
     def _receive(self) -> object:
         try:
-            left = max(self.deadline - time.monotonic(), 0)
+            left = max(_deadline.get() - time.monotonic(), 0)
             if math.isfinite(left) and not self._pipe.poll(left):
                 self._reap()
                 raise ModelError(TIMEOUT, "It ran out of time.", "Raise `timeout_s`.")

@@ -1,16 +1,12 @@
 """All the checks at once, as data and as advice."""
 
-from collections.abc import Iterable
 from typing import Any
 
-import torch
 from torch import nn
 
-from batchgauge_profiling.audit.module_checks import Depthwise, Inplace, TensorCores
-from batchgauge_profiling.audit.module_traits import Survey
+from batchgauge_profiling.audit.module_checks import five_keys, specific_tips
 from batchgauge_profiling.graph import has_graph
-from batchgauge_profiling.graph.ops import Op
-from batchgauge_profiling.torchfunc.system import installed
+from batchgauge_profiling.system.environment import installed
 
 
 def report(module: nn.Module) -> dict[str, Any]:
@@ -26,32 +22,6 @@ def tips(module: nn.Module, general: bool = True, specific: bool = True) -> str:
     parts = [_general_tips(module) if general else ""]
     if specific:
         parts.append(specific_tips(report(module)))
-    return "\n".join(filter(None, parts))
-
-
-def five_keys(module: nn.Module, ops: Iterable[Op] | None = None) -> dict[str, Any]:
-    """`report`, from operators that have already been read."""
-    if not isinstance(module, nn.Module):
-        raise TypeError(
-            f"Expected a torch.nn.Module, not {type(module).__name__}. "
-            "Load a file first; for an ExportedProgram, pass `program.module()`."
-        )
-    survey, modules = Survey(module, ops), list(module.modules())
-    return {
-        "torchscript": isinstance(module, torch.jit.ScriptModule),
-        "apex": installed("apex"),
-        "inplace": list(Inplace()._find(modules, survey)),
-        "depthwise": list(Depthwise()._find(modules, survey)),
-        "tensorcores": TensorCores()._find(modules, survey),
-    }
-
-
-def specific_tips(found: dict[str, Any]) -> str:
-    parts = (
-        TensorCores()._advise(found["tensorcores"]),
-        Depthwise()._advise(found["depthwise"]),
-        Inplace()._advise(found["inplace"]),
-    )
     return "\n".join(filter(None, parts))
 
 

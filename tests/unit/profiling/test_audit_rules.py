@@ -306,6 +306,6 @@ def test_repeats_are_folded_and_ranked_by_the_time_that_they_touch():
 
 
 def test_the_manual_lists_every_rule():
-    page = (Path(__file__).parents[2] / "docs" / "audit.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "audit.md").read_text()
     rules = page.partition("## Rules")[2].partition("\n## ")[0]
     assert re.findall(r"^\| `([a-z0-9-]+)` \|", rules, re.MULTILINE) == list(RULES)

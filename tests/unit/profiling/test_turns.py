@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from batchgauge_profiling.measure import turns as turns_module
 from batchgauge_profiling.measure.turns import Turns, current_core, move_to
 from batchgauge_profiling.system.forks import Fork
 
@@ -19,19 +20,30 @@ class Wanderer:
         os.sched_setaffinity(0, {core})
 
 
-def test_a_turn_starts_where_the_other_side_ended_and_is_not_pinned_there():
-    ends = random.Random(0).choices(sorted(CORES)[:2], k=101)
+class Imagined:
+    """Stands for the scheduler, which in truth may move a process at any moment."""
+
+    core = 0
+
+    def leave_for(self, core):
+        began_on, Imagined.core = Imagined.core, core
+        return began_on
+
+
+def test_a_turn_starts_where_the_other_side_ended(monkeypatch):
+    monkeypatch.setattr(turns_module, "current_core", lambda: Imagined.core)
+    monkeypatch.setattr(turns_module, "move_to", lambda core: setattr(Imagined, "core", core))
+    ends = random.Random(0).choices(range(8), k=21)
     turns = Turns()
     with Fork() as one, Fork() as other:
-        first, second = one.create(Wanderer), other.create(Wanderer)
-        seen = [
-            turns.take(second if index % 2 else first, Wanderer.leave_for, core)
-            for index, core in enumerate(ends)
-        ]
-    starts, allowed = zip(*seen, strict=True)
-    # The scheduler may move a process at any moment. By chance alone, half would match.
-    assert sum(start == end for start, end in zip(starts[1:], ends, strict=False)) >= 85
-    assert all(cores == CORES for cores in allowed)
+        sides = one.create(Imagined), other.create(Imagined)
+        starts = [turns.take(sides[i % 2], Imagined.leave_for, end) for i, end in enumerate(ends)]
+    assert starts[1:] == ends[:-1]
+
+
+def test_moving_to_a_core_does_not_pin_the_process():
+    move_to(min(CORES))
+    assert os.sched_getaffinity(0) == CORES
 
 
 @pytest.mark.skipif(len(CORES) < 2, reason="This needs two cores.")

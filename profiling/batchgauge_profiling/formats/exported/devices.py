@@ -71,7 +71,7 @@ def _gpus_mapped_to(device: torch.device) -> Iterator[None]:
         patch.object(
             torch.serialization,
             restore.__name__,
-            lambda storage, saved: restore(storage, str(mapped(saved))),
+            lambda storage, saved: restore(storage, str(mapped(saved))),  # type: ignore[no-untyped-call]
         ),
     ):
         yield
@@ -86,7 +86,7 @@ def _move_weights(program: ExportedProgram, device: torch.device) -> None:
             return tensor.detach().to(device)
         storage = tensor.untyped_storage()
         if storage.data_ptr() not in storages:
-            storages[storage.data_ptr()] = storage.to(device=device)  # type: ignore[no-untyped-call]
+            storages[storage.data_ptr()] = storage.to(device=device)
         empty = torch.empty(0, dtype=tensor.dtype, device=device)
         layout = tensor.storage_offset(), tensor.shape, tensor.stride()
         return empty.set_(storages[storage.data_ptr()], *layout)

@@ -88,8 +88,9 @@ class _ScriptSite(Site):
 
     def mark(self, index: int) -> None:
         output = self.node.output()
-        with self.graph.insert_point_guard(self.node.next()):
+        with self.graph.insert_point_guard(self.node):
             marked = self._marked(output, index)
+        marked.node().moveAfter(self.node)
         output.replaceAllUsesAfterNodeWith(marked.node(), marked)
 
     def _marked(self, tensor: Any, index: int) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.fx.node import map_aggregate
 
 _SCALAR_TYPES = {torch.float16: 5, torch.float32: 6, torch.float64: 7, torch.bfloat16: 15}
 
@@ -39,17 +38,3 @@ def replace_input(graph: Any, node: Any, index: int, value: object) -> None:
     # Constants are pooled, so the old one may have other uses.
     with graph.insert_point_guard(node):
         node.replaceInput(index, graph.insertConstant(value))
-
-
-def recast_program(module: torch.fx.GraphModule, dtype: torch.dtype) -> None:
-    limits = torch.finfo(dtype)
-
-    def follow(value: Any) -> Any:
-        if isinstance(value, float) and limits.max < abs(value) < float("inf"):
-            return limits.min if value < 0 else limits.max
-        return dtype if value is torch.float32 else value
-
-    for node in module.graph.nodes:
-        node.args = map_aggregate(node.args, follow)
-        node.kwargs = map_aggregate(node.kwargs, follow)
-    module.recompile()

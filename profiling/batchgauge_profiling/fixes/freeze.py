@@ -1,0 +1,32 @@
+"""Freeze a TorchScript model."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from batchgauge_profiling.fixes.base import (
+    Fix,
+    Situation,
+)
+from batchgauge_profiling.formats.base import LoadedModel
+from batchgauge_profiling.inputs.batch import Batch
+
+
+@dataclass(frozen=True)
+class Freeze(Fix):
+    name = "freeze"
+    title = "Freeze the model and fold its constants"
+    formats = ("torchscript",)  # The exporters to other formats freeze by themselves.
+    edits_file = True
+
+    def skip_reason(self, situation: Situation) -> str | None:
+        if not self.fits(situation.recipe):
+            return "It applies to TorchScript only."
+        return "The model is already frozen." if situation.frozen else None
+
+    def edit(self, model: LoadedModel, batch: Batch) -> LoadedModel:
+        keep = [] if model.file.method == "forward" else [model.file.method]
+        return replace(model, module=torch.jit.freeze(model.module, preserved_attrs=keep))
+
+    def code(self) -> str:
+        return "model = torch.jit.freeze(torch.jit.trace(model.eval(), inputs))"

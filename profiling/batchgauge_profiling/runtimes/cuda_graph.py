@@ -1,0 +1,52 @@
+"""A torch model, captured once and replayed as a CUDA graph."""
+
+from batchgauge_profiling.fixes.base import Recipe
+from batchgauge_profiling.inputs.batch import Batch
+from batchgauge_profiling.runtimes.base import Call
+from batchgauge_profiling.runtimes.torch_plain import TorchRuntime, to_host
+from batchgauge_profiling.system.devices import CapturedGraph, capture_graph
+
+
+class GraphRuntime(TorchRuntime):
+    """Each call copies its inputs into the graph's own buffers, as a real caller must."""
+
+    caches_casts = False  # The graph would keep pointers into that cache.
+    _captured: tuple[Batch, CapturedGraph] | None = None
+
+    @classmethod
+    def code(cls, recipe: Recipe) -> str:
+        return (
+            "graph = torch.cuda.CUDAGraph()\n"
+            "with torch.no_grad(), torch.cuda.graph(graph):  # after a few warm-up calls\n"
+            "    outputs = model(*inputs)\n"
+            "graph.replay()  # for each call, after copying new data into `inputs`"
+        )
+
+    def bind(self, batch: Batch) -> Call:
+        call = self.bind_queued(batch)
+        return (lambda: to_host(call())) if self.copies_are_timed else call
+
+    def bind_queued(self, batch: Batch) -> Call:
+        if self._captured is None:
+            buffers = batch.map(lambda tensor: tensor.to(self.device.torch_device, copy=True))
+            self._captured = buffers, capture_graph(self._bind(buffers))
+        buffers, graph = self._captured
+        copies = list(zip(buffers.tensors, batch.tensors, strict=True))
+
+        def call() -> object:
+            for buffer, tensor in copies:
+                buffer.copy_(tensor)
+            graph.replay()
+            return graph.outputs
+
+        return call
+
+    def reset(self) -> None:
+        super().reset()
+        self._captured = None
+
+    def peak_memory(self, call: Call) -> int | None:
+        return self._captured[1].peak_memory_bytes if self._captured else None
+
+
+RUNTIME = GraphRuntime

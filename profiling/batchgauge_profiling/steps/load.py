@@ -1,0 +1,20 @@
+"""Load the upload, settle its inputs, and call it once."""
+
+from batchgauge.report import Facts
+from batchgauge_profiling.steps.base import Job, Step
+
+
+class LoadStep(Step):
+    name = "load"
+    weight = 0.05
+    needs_points = False
+
+    def run(self, job: Job) -> Facts:
+        job.recorder.warn(job.sources.upload.package.notices)
+        trial = job.trial
+        job.recorder.warn(trial.notices)
+        samples = {
+            sample.id: {plan.name: list(plan.shape) for plan in sample.tensors}
+            for sample in trial.samples
+        }
+        return Facts(model=trial.facts, environment=trial.environment, samples=samples)
