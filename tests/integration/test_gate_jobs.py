@@ -115,7 +115,7 @@ class Wasteful(nn.Module):
         self.weight = nn.Parameter(torch.eye(256))
 
     def forward(self, x):
-        return x + (self.weight @ self.weight @ self.weight)[0, :8]
+        return x + (self.weight @ self.weight @ self.weight).sum(0)[:8]
 
 
 def test_a_real_gain_is_recommended_and_its_file_works(profiler, tmp_path):
