@@ -51,6 +51,21 @@ class Job(Record):
         return self.status in ENDED
 
 
+class JobQuery(Record):
+    """Which jobs to list. An empty filter matches every job."""
+
+    status: JobStatus | None = None
+    name: str | None = None
+    branch: str | None = None
+    commit: str | None = None
+    owner: str | None = None
+    limit: int = Field(default=50, ge=1, le=1000)
+    page_token: str | None = None
+
+    def filters(self) -> dict[str, str | None]:
+        return self.model_dump(exclude={"limit", "page_token"})
+
+
 class JobPage(Record):
     jobs: list[Job]
     next_page_token: str | None = None

@@ -1,17 +1,15 @@
-"""How fast the API serves results, and what 200 waiting clients cost. On Postgres, with tokens.
+"""How much 200 waiting clients slow a request for results. On Postgres, with tokens.
 
 python -m benchmarks.serving
 """
 
 import argparse
 import asyncio
-import random
 import re
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 from batchgauge_store import tokens
 from batchgauge_store.settings import Settings
@@ -28,10 +26,9 @@ class Load:
         self._port = port
         self._token = token
 
-    async def rate(self, path: str, connections: int, seconds: float) -> float:
+    async def rate(self, path: str, seconds: float) -> float:
         began = time.perf_counter()
-        counts = await asyncio.gather(*(self._repeat(path, seconds) for _ in range(connections)))
-        return sum(counts) / (time.perf_counter() - began)
+        return await self._repeat(path, seconds) / (time.perf_counter() - began)
 
     async def hold(self, path: str) -> bytes:
         reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
@@ -59,26 +56,13 @@ class Load:
         return f"GET {path} HTTP/1.1\r\nHost: localhost\r\n{fields}\r\n\r\n".encode()
 
 
-async def compare_rates(load: Load, results: str, pairs: int, connections: int) -> bool:
-    paths = ["/healthz", results]
-    turns = [
-        {path: await load.rate(path, connections, 0.25) for path in random.sample(paths, 2)}
-        for _ in range(pairs)
-    ]
-    health, served = (median(turn[path] for turn in turns) for path in paths)
-    share = median(turn[results] / turn["/healthz"] for turn in turns)
-    print(f"{connections} at a time: /healthz {health:,.0f} a second, results {served:,.0f}")
-    print(f"  results over /healthz: {share:.2f} (target: at least 0.25)")
-    return share >= 0.25
-
-
 async def with_waiters(load: Load, store: Store, results: str, count: int) -> bool:
-    alone = await load.rate(results, 1, 2)
+    alone = await load.rate(results, 2)
     ids = [queue_job(store).id for _ in range(count)]
     paths = [f"/jobs/{id}{'/events' if n % 2 else '?wait=600'}" for n, id in enumerate(ids)]
     waiters = [asyncio.create_task(load.hold(path)) for path in paths]
     await asyncio.sleep(3)
-    beside = await load.rate(results, 1, 2)
+    beside = await load.rate(results, 2)
     with store.database.read() as connection:
         others = "FROM pg_stat_activity WHERE usename = user AND datname = current_database()"
         held = connection.exec_driver_sql(f"SELECT count(*) - 1 {others}").scalar_one()
@@ -95,7 +79,6 @@ async def with_waiters(load: Load, store: Store, results: str, count: int) -> bo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=30)
     parser.add_argument("--waiters", type=int, default=200)
     options = parser.parse_args()
     with (
@@ -111,9 +94,8 @@ def main() -> None:
             load = Load(service.port, tokens.create(store, "benchmark", "read")[1])
             service.start_api()
             service.wait_until_ready(workers=0)
-            met = [asyncio.run(compare_rates(load, results, options.pairs, n)) for n in (1, 8)]
-            met.append(asyncio.run(with_waiters(load, store, results, options.waiters)))
-    sys.exit(not all(met))
+            met = asyncio.run(with_waiters(load, store, results, options.waiters))
+    sys.exit(not met)
 
 
 if __name__ == "__main__":

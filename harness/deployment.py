@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import psutil
 
-from batchgauge.job import ENDED, Job
+from batchgauge.job import ENDED, Job, JobQuery
 from batchgauge_store.errors import NotFound
 from batchgauge_store.queue import jobs
 from batchgauge_store.results import outcomes
@@ -123,7 +123,7 @@ class Deployment(Service):
     def _is_doubled(self, job: Job, children: set[int]) -> bool:
         statuses = [event.status for event in jobs.events_after(self.store, job.id, -1)]
         endings = [index for index, status in enumerate(statuses) if status in ENDED]
-        twins = jobs.list_jobs(self.store, name=job.name).jobs
+        twins = jobs.list_jobs(self.store, JobQuery(name=job.name)).jobs
         return endings != [len(statuses) - 1] or len(twins) > 1 or len(children) > job.attempts
 
     def _is_from_one_child(self, job: Job) -> bool:

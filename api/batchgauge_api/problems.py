@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from batchgauge.errors import BatchgaugeError, InputError, LimitError
 from batchgauge.quoting import quoted
 from batchgauge.record import Record
+from batchgauge.text import storable
 from batchgauge_store.errors import DiskFull, NotFound, QueueFull, Unavailable
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ class ProblemDetails(Record):
     title: str
     status: int
     code: str = Field(description="Stable. Programs decide by this.")
-    detail: str = Field(description="The cause and the cure: `message`, then `hint`.")
+    detail: str = Field(description="`message`, then `hint`.")
     message: str
     hint: str | None = None
     part: str | None = Field(None, description="The part of a submission that was refused.")
@@ -60,13 +61,17 @@ class Problem(BatchgaugeError):
             title=HTTPStatus(self.status).phrase,
             status=self.status,
             code=self.code,
-            detail=_encodable(str(self)),
-            message=_encodable(self.message),
-            hint=self.hint and _encodable(self.hint),
+            detail=storable(str(self)),
+            message=storable(self.message),
+            hint=self.hint and storable(self.hint),
             part=self.part,
         )
         headers = {**_HEADERS.get(self.status, {}), **(headers or {})}
         return Response(details.model_dump_json(), self.status, headers, MEDIA_TYPE)
+
+
+class NoContent(Exception):
+    """Lets a dependency answer 204."""
 
 
 def as_problem(error: BatchgaugeError) -> Problem:
@@ -92,6 +97,7 @@ def blaming(part: str, lead: str = "") -> Iterator[None]:
 def install(app: FastAPI) -> None:
     for kind in (BatchgaugeError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _answer)
+    app.add_exception_handler(NoContent, lambda *_: Response(status_code=204))
 
 
 async def _answer(request: Request, error: Exception) -> Response:
@@ -116,7 +122,3 @@ def _explain(request: Request, error: Exception) -> Problem:
     return Problem(
         500, "internal_error", "The service failed.", "Its log has the cause. Please report it."
     )
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()

@@ -1,13 +1,14 @@
 """Requests to the service: patient through a restart, and with its problems as exceptions."""
 
-import math
-import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar, cast
 
 import httpx
+import tenacity
 from pydantic import BaseModel, ValidationError
 
 from batchgauge.errors import BatchgaugeError, InputError, ServiceError, UnreachableError
@@ -17,13 +18,22 @@ FIRST_CONTACT_S = 15
 """Short, since a service that has never answered is more often a wrong URL than a restart."""
 OUTAGE_S = 180
 
-_PASSING = (429, 502, 503, 504)
+_RETRIED_STATUSES = (429, 502, 503, 504)
+_BACKOFF = tenacity.wait_random_exponential(multiplier=0.1, min=0.05, max=3)
 # The answer to POST /jobs comes after the service has read every byte of the model.
 _TIMEOUT = httpx.Timeout(600, connect=5, write=120)
 _CHECK_URL = "Check BATCHGAUGE_URL, and that `batchgauge serve` is running."
 
 _Answer = TypeVar("_Answer")
 _Record = TypeVar("_Record", bound=BaseModel)
+
+
+@dataclass
+class Transient(Exception):
+    """A failure that `Connection.send` retries, and raises once its time is up."""
+
+    failure: BatchgaugeError
+    retry_after_s: float = 0
 
 
 class Connection:
@@ -68,41 +78,59 @@ class Connection:
         *,
         body: Callable[[], Iterator[bytes]] | None = None,
         retry_s: float | None = None,
+        sleep: Callable[[float], None] = time.sleep,
         **options: Any,
     ) -> _Answer:
-        """Tries until it is answered. `body` and `read` start afresh on each attempt."""
-        first_failure, pause_s = math.inf, 0.1
-        while True:
-            asked_s = 0.0
-            request = self._http.build_request(
-                method, path, content=body() if body else None, **options
+        """Retries with backoff. `body` and `read` are called again on each attempt."""
+        first_failure = cache(time.monotonic)
+
+        def left_s() -> float:
+            timeout_s = self._retry_timeout_s() if retry_s is None else retry_s
+            return max(0, first_failure() + timeout_s - time.monotonic())
+
+        def pause_s(state: tenacity.RetryCallState) -> float:
+            return min(left_s(), max(_failure_of(state).retry_after_s, _BACKOFF(state)))
+
+        def announce(state: tenacity.RetryCallState) -> None:
+            if state.attempt_number == 1 and self._on_retry:
+                message = _failure_of(state).failure.message
+                self._on_retry(f"{message} Trying again for up to {left_s():.0f} s.")
+
+        def attempt() -> _Answer:
+            content = body() if body else None
+            return self._try(
+                self._http.build_request(method, path, content=content, **options), read
             )
-            try:
-                with closing(self._http.send(request, stream=True)) as response:
-                    self._has_answered = True
-                    if response.is_success:
-                        return read(response)
-                    failure = self._problem(response)
-                if response.status_code not in _PASSING:
-                    raise failure
-                retry_after = response.headers.get("Retry-After", "")
-                asked_s = float(retry_after) if retry_after.isdecimal() else 0
-            except httpx.RequestError as error:
-                message = f"Can't reach {self.url}: {str(error).rstrip('.') or 'it timed out'}."
-                failure = UnreachableError("unreachable", message, _CHECK_URL)
 
-            is_first = first_failure == math.inf
-            first_failure = min(first_failure, time.monotonic())
-            patience_s = self._patience_s() if retry_s is None else retry_s
-            left_s = first_failure + patience_s - time.monotonic()
-            if left_s <= 0:
-                raise failure
-            if is_first and self._on_retry:
-                self._on_retry(f"{failure.message} Trying again for up to {left_s:.0f} s.")
-            time.sleep(min(left_s, max(asked_s, pause_s * random.uniform(0.5, 1))))
-            pause_s = min(2 * pause_s, 3)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Transient),
+            stop=lambda _: not left_s(),
+            wait=pause_s,
+            before_sleep=announce,
+            sleep=sleep,
+            reraise=True,
+        )
+        try:
+            return retrying(attempt)
+        except Transient as transient:
+            raise transient.failure from None
 
-    def _patience_s(self) -> float:
+    def _try(self, request: httpx.Request, read: Callable[[httpx.Response], _Answer]) -> _Answer:
+        try:
+            with closing(self._http.send(request, stream=True)) as response:
+                self._has_answered = True
+                if response.is_success:
+                    return read(response)
+                failure = self._problem(response)
+        except httpx.RequestError as error:
+            message = f"Can't reach {self.url}: {str(error).rstrip('.') or 'it timed out'}."
+            raise Transient(UnreachableError("unreachable", message, _CHECK_URL)) from None
+        if response.status_code not in _RETRIED_STATUSES:
+            raise failure
+        retry_after = response.headers.get("Retry-After", "")
+        raise Transient(failure, float(retry_after) if retry_after.isdecimal() else 0)
+
+    def _retry_timeout_s(self) -> float:
         if self._retry_s is not None:
             return self._retry_s
         return OUTAGE_S if self._has_answered else FIRST_CONTACT_S
@@ -129,6 +157,10 @@ class Connection:
         refusal = ServiceError(code, message, hint)
         refusal.status = status
         return refusal
+
+
+def _failure_of(state: tenacity.RetryCallState) -> Transient:
+    return cast(Transient, state.outcome and state.outcome.exception())
 
 
 def _base_url(url: str) -> httpx.URL:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import httpx
 
@@ -35,10 +35,10 @@ class LocalFile:
         except OSError as error:
             raise unreadable(path, error) from None
 
-    def upload(self, connection: Connection, on_upload: OnUpload | None) -> None:
+    def upload(self, connection: Connection, on_upload: OnUpload | None, **options: Any) -> None:
         route = f"/artifacts/{self.sha256}"
         try:
-            connection.send("HEAD", route, httpx.Response.read)
+            connection.send("HEAD", route, httpx.Response.read, **options)
         except ServiceError as error:
             if error.status != 404:
                 raise
@@ -48,6 +48,7 @@ class LocalFile:
                 httpx.Response.read,
                 body=lambda: self._chunks(on_upload or (lambda *_: None)),
                 headers={"Content-Length": str(self.size_bytes)},
+                **options,
             )
 
     def _chunks(self, on_upload: OnUpload) -> Iterator[bytes]:

@@ -7,24 +7,25 @@ from typing import Any, Literal
 
 from batchgauge.job import GpuProcess
 
-# NVML's bits for why the clock is held down. Idling (0x1) and the application clock setting (0x2)
-# are left out: the first is no limit, and the second is how an operator steadies a benchmark.
+try:
+    import pynvml
+except ImportError:
+    pynvml = None
+
+# Why the clock is held down. Idling and the application clock setting are left out: the first is
+# no limit, and the second is how an operator steadies a benchmark.
 _THROTTLE_REASONS = {
-    0x04: "sw_power_cap",
-    0x08: "hw_slowdown",
-    0x10: "sync_boost",
-    0x20: "sw_thermal_slowdown",
-    0x40: "hw_thermal_slowdown",
-    0x80: "hw_power_brake_slowdown",
+    "sw_power_cap": "nvmlClocksThrottleReasonSwPowerCap",
+    "hw_slowdown": "nvmlClocksThrottleReasonHwSlowdown",
+    "sync_boost": "nvmlClocksThrottleReasonSyncBoost",
+    "sw_thermal_slowdown": "nvmlClocksThrottleReasonSwThermalSlowdown",
+    "hw_thermal_slowdown": "nvmlClocksThrottleReasonHwThermalSlowdown",
+    "hw_power_brake_slowdown": "nvmlClocksThrottleReasonHwPowerBrakeSlowdown",
 }
-_SM_CLOCK = 1
-_COMPUTE_MODES: dict[int, Literal["default", "prohibited"]] = {0: "default", 2: "prohibited"}
 
 
 def _call(function: str, *arguments: object) -> Any:
-    try:
-        import pynvml
-    except ImportError:
+    if pynvml is None:
         return None
     try:
         return getattr(pynvml, function)(*arguments)
@@ -72,7 +73,7 @@ class Gpu:
         return cls(uuid, name, device, board) if uuid else None
 
     def clock_mhz(self) -> float | None:
-        clock = _call("nvmlDeviceGetClockInfo", self._board, _SM_CLOCK)
+        clock = _call("nvmlDeviceGetClockInfo", self._board, pynvml.NVML_CLOCK_SM)
         return None if clock is None else float(clock)
 
     def energy_joules(self) -> float | None:
@@ -86,11 +87,15 @@ class Gpu:
             mask = _call("nvmlDeviceGetCurrentClocksThrottleReasons", self._board)
         if mask is None:
             return None
-        return [reason for bit, reason in _THROTTLE_REASONS.items() if mask & bit]
+        return [name for name, bit in _THROTTLE_REASONS.items() if mask & getattr(pynvml, bit)]
 
     def compute_mode(self) -> Literal["default", "exclusive", "prohibited"] | None:
         mode = _call("nvmlDeviceGetComputeMode", self._board)
-        return None if mode is None else _COMPUTE_MODES.get(mode, "exclusive")
+        if mode is None:
+            return None
+        if mode == pynvml.NVML_COMPUTEMODE_DEFAULT:
+            return "default"
+        return "prohibited" if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED else "exclusive"
 
     def total_memory_bytes(self) -> int | None:
         memory = _call("nvmlDeviceGetMemoryInfo", self._device)

@@ -1,7 +1,6 @@
 """Every server setting. Each is read from the variable BATCHGAUGE_ plus its name in capitals."""
 
 import re
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,15 +8,15 @@ from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from batchgauge.config.runners import DeviceKind
-from batchgauge.limits import DEFAULT_LIMITS, MIB, Limits
+from batchgauge.limits import MIB, Limits
 
 CommaList = Annotated[list[str], NoDecode]
 MIN_ADMIN_TOKEN_LENGTH = 8
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, Limits):
     model_config = SettingsConfigDict(
-        env_prefix="BATCHGAUGE_", env_ignore_empty=True, hide_input_in_errors=True
+        env_prefix="BATCHGAUGE_", env_ignore_empty=True, hide_input_in_errors=True, frozen=False
     )
 
     data_dir: Path = Field(
@@ -80,34 +79,6 @@ class Settings(BaseSettings):
         description="Uploads are refused rather than leave less free in the data folder.",
     )
 
-    max_upload_bytes: int = Field(
-        default=DEFAULT_LIMITS.max_upload_bytes, gt=0, description="The files of one request."
-    )
-    max_unpacked_bytes: int = Field(
-        default=DEFAULT_LIMITS.max_unpacked_bytes, gt=0, description="An archive, unpacked."
-    )
-    max_archive_members: int = Field(
-        default=DEFAULT_LIMITS.max_archive_members, gt=0, description="Members of an archive."
-    )
-    max_config_bytes: int = Field(
-        default=DEFAULT_LIMITS.max_config_bytes, gt=0, description="A config."
-    )
-    max_config_depth: int = Field(
-        default=DEFAULT_LIMITS.max_config_depth, gt=0, description="A config's nesting."
-    )
-    max_points: int = Field(
-        default=DEFAULT_LIMITS.max_points, gt=0, description="Points in one job."
-    )
-    max_timeout_s: float = Field(
-        default=DEFAULT_LIMITS.max_timeout_s, gt=0, description="The largest `timeout_s` of a job."
-    )
-    max_log_bytes: int = Field(
-        default=DEFAULT_LIMITS.max_log_bytes, gt=0, description="The log that is kept of one job."
-    )
-    max_queued_jobs: int = Field(
-        default=DEFAULT_LIMITS.max_queued_jobs, gt=0, description="Queued jobs of one owner."
-    )
-
     # Read by workers only.
     url: str | None = Field(
         default=None, description="The API, for a worker that does not share its data folder."
@@ -147,4 +118,4 @@ class Settings(BaseSettings):
 
     @property
     def limits(self) -> Limits:
-        return Limits(**{limit.name: getattr(self, limit.name) for limit in fields(Limits)})
+        return Limits(**{name: getattr(self, name) for name in Limits.model_fields})

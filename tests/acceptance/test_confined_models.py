@@ -6,13 +6,12 @@ import pytest
 import torch
 
 from batchgauge import Client
-from batchgauge_worker.sandbox import PROTECTIONS, landlock
+from batchgauge_worker.sandbox import PROTECTIONS
 from harness.service import embedded_service
 from tests.support.cases import build_case
+from tests.support.sandbox import needs_sandbox
 
-pytestmark = pytest.mark.skipif(
-    landlock.kernel_abi() < landlock.SIGNALS_ABI, reason="The full sandbox needs Linux 6.12."
-)
+pytestmark = needs_sandbox
 
 QUICK = {"inputs": [{"name": "x", "shape": [1, 8]}], "batch_sizes": [1], "repeat": 5}
 MAX_LOG_BYTES = 200_000

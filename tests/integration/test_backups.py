@@ -13,10 +13,7 @@ from harness.jobs import queue_job, run_next
 
 
 def everything(store):
-    return [
-        (job, outcomes.report(store, job), outcomes.final_results_json(store, job.id))
-        for job in jobs.list_jobs(store).jobs
-    ]
+    return [(job, outcomes.report(store, job)) for job in jobs.list_jobs(store).jobs]
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -21,8 +21,9 @@ from batchgauge_worker.devices import WorkerDevice, device_lock, find_device
 from batchgauge_worker.launcher.child_process import WorkerError
 from batchgauge_worker.launcher.folders import own_folder, remove_tree
 from batchgauge_worker.launcher.supervisor import STOPPED, ChildOptions, Supervisor
-from batchgauge_worker.sandbox import PROTECTIONS, landlock
+from batchgauge_worker.sandbox import PROTECTIONS
 from harness.waiting import is_gone, until
+from tests.support.sandbox import needs_sandbox
 
 CPU = find_device("cpu")
 STANDIN = ChildOptions(
@@ -30,9 +31,6 @@ STANDIN = ChildOptions(
     limits=Limits(max_points=50, max_log_bytes=100_000),
     max_memory_bytes=256 * MIB,
     max_disk_bytes=16 * MIB,
-)
-needs_sandbox = pytest.mark.skipif(
-    landlock.kernel_abi() < landlock.SIGNALS_ABI, reason="The full sandbox needs Linux 6.12."
 )
 
 

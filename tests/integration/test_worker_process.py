@@ -7,10 +7,10 @@ import pytest
 
 from batchgauge_store import tokens
 from batchgauge_store.results import outcomes
-from batchgauge_worker.sandbox import landlock
 from harness.deployment import Damage, Deployment
 from harness.waiting import is_gone, until
 from tests.support.nvml import FULL, build_nvml
+from tests.support.sandbox import needs_landlock
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +147,7 @@ def test_a_fault_of_the_worker_is_retried_three_times_and_then_named(service, tm
     assert "BATCHGAUGE_URL" in job.error.hint
 
 
-@pytest.mark.skipif(not landlock.kernel_abi(), reason="The sandbox needs Landlock.")
+@needs_landlock
 def test_the_services_data_is_out_of_a_childs_reach_even_through_its_worker(service):
     service.start_worker("confined", BATCHGAUGE_CHILD_READABLE=service.folder)
     database = service.data_dir / "batchgauge.db"

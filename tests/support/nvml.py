@@ -1,6 +1,7 @@
 """Builds the stand-in NVML library. `nvml_standin.c` describes its cards."""
 
 import ctypes
+import os
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -21,7 +22,9 @@ def build_nvml(folder: Path) -> Path:
     """Another process finds the library through `LD_LIBRARY_PATH=folder`."""
     compiler = shutil.which("cc")
     if compiler is None:
-        pytest.skip("Install a C compiler to build the stand-in NVML library.")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "Install a C compiler to build the stand-in NVML library."
+        )
     folder.mkdir(parents=True, exist_ok=True)
     library = folder / "libnvidia-ml.so.1"
     source = Path(__file__).with_name("nvml_standin.c")

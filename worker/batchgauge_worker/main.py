@@ -7,11 +7,13 @@ import signal
 import tempfile
 import threading
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-import httpx
 import sqlalchemy as sa
+import tenacity
 
+from batchgauge.client.connection import Connection
 from batchgauge_migrations import require_current
 from batchgauge_store.errors import Unavailable
 from batchgauge_store.queue.maintenance import sweeping
@@ -72,13 +74,17 @@ def _follow_stdin(shutdown: Shutdown) -> None:
 
 
 def _wait_for_database(store: Store, shutdown: Shutdown) -> None:
-    while not shutdown.requested:
-        try:
-            require_current(store.database)
-            return
-        except Unavailable as outage:
-            log.warning("The worker is waiting. %s", outage)
-        shutdown.sleep(2)
+    def warn(state: tenacity.RetryCallState) -> None:
+        log.warning("The worker is waiting. %s", state.outcome and state.outcome.exception())
+
+    tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(Unavailable),
+        stop=lambda _: shutdown.requested,
+        wait=tenacity.wait_fixed(2),
+        before_sleep=warn,
+        sleep=shutdown.sleep,
+        retry_error_callback=lambda _: None,
+    )(require_current, store.database)
 
 
 def _child_options(settings: Settings, own: WorkerSettings) -> ChildOptions:
@@ -103,14 +109,11 @@ def _artifacts(
     url, token = store.settings.url, store.settings.token
     if url is None:
         return SharedFolder(store, shutdown)
-    headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
-    timeout = httpx.Timeout(120, connect=5)
-    return ThroughApi(
-        stack.enter_context(httpx.Client(base_url=url, headers=headers, timeout=timeout)),
-        store.settings.data_dir / "cache" / device.filename,
-        max_cache_bytes=own.max_cache_bytes,
-        patience_s=own.transfer_timeout_s,
-    )
+    secret = token.get_secret_value() if token else None
+    connection = Connection(url, secret, None, own.transfer_timeout_s, partial(log.warning, "%s"))
+    stack.callback(connection.close)
+    cache = store.settings.data_dir / "cache" / device.filename
+    return ThroughApi(connection, cache, max_cache_bytes=own.max_cache_bytes)
 
 
 def _default_lock_dir(device: WorkerDevice, settings: Settings) -> Path:

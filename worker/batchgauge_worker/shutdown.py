@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+import tenacity
+
 from batchgauge_store.errors import Unavailable
 
 T = TypeVar("T")
@@ -43,13 +45,10 @@ class Shutdown:
             self._bell.get(timeout=seconds)
 
     def persist(self, write: Callable[[], T]) -> T:
-        """Repeats a write until the database is back. Only an overdue shutdown gives up."""
-        pause_s = 0.05
-        while True:
-            try:
-                return write()
-            except Unavailable:
-                if self.overdue:
-                    raise
-            time.sleep(pause_s)
-            pause_s = min(2 * pause_s, 1)
+        """Only a shutdown whose drain timeout has passed gives up."""
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(Unavailable),
+            stop=lambda _: self.overdue,
+            wait=tenacity.wait_exponential(multiplier=0.05, max=1),
+            reraise=True,
+        )(write)

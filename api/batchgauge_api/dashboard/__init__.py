@@ -14,5 +14,6 @@ from batchgauge_api.dashboard import (
 
 
 def install(app: FastAPI) -> None:
-    for part in (queue_page, submit_page, job_pages, history_page, reference_page, sign_in, assets):
+    for part in (queue_page, submit_page, job_pages, history_page, reference_page, sign_in):
         app.include_router(part.router, include_in_schema=False)
+    app.router.routes.append(assets.mount())

@@ -1,39 +1,44 @@
 """The files that pages load: our styles and scripts, and Plotly from its installed wheel."""
 
-import gzip
 import re
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import distribution
 from pathlib import Path
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.responses import Response
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
+from starlette.types import Scope
 
-_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_OURS = Path(__file__).with_name("static")
+_PLOTLY = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
 
-router = APIRouter()
+
+class _VersionedFiles(StaticFiles):
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        # During an upgrade, an old process may be asked for a new page's files.
+        is_current = scope["path_params"]["version"] == _version()
+        caching = "max-age=31536000, immutable" if is_current else "no-store"
+        response.headers.update({"Cache-Control": caching, "X-Content-Type-Options": "nosniff"})
+        return response
 
 
-@cache
-def _files() -> dict[str, bytes]:
-    ours = sorted(Path(__file__).with_name("static").iterdir())
-    files = {path.name: path.read_bytes() for path in ours if path.suffix in _TYPES}
-    plotly = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
-    return files | {"plotly.js": Path(str(plotly)).read_bytes()}
+def mount() -> Mount:
+    files = _VersionedFiles(directory=_OURS, packages=[("plotly", "package_data")])
+    return Mount("/ui/static/{version}", GZipMiddleware(files, compresslevel=1))
 
 
 @cache
 def _version() -> str:
-    return sha256(b"".join(_files().values())).hexdigest()[:12]
-
-
-@cache
-def _compressed(name: str) -> bytes:
-    return gzip.compress(_files()[name], compresslevel=3)
+    paths = [*sorted(_OURS.iterdir()), _PLOTLY]
+    return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
 
 
 def asset_url(name: str) -> str:
-    """An address that changes with the files, so that a browser may keep them for good."""
+    """A URL that changes with the files, so that a browser may cache them indefinitely."""
     return f"/ui/static/{_version()}/{name}"
 
 
@@ -43,21 +48,4 @@ def plotly_style_ids() -> list[str]:
 
     The pages draw no maps and their policy refuses inline styles, so they take that id themselves.
     """
-    ids = re.findall(rb'getElementById\("([0-9a-f]{64})"\)', _files()["plotly.js"])
-    return [found.decode() for found in ids]
-
-
-@router.get("/ui/static/{version}/{name}")
-def asset(request: Request, version: str, name: str) -> Response:
-    if name not in _files():
-        raise HTTPException(404, "The dashboard has no such file. Reload the page.")
-    headers = {
-        # During an upgrade, an old process may be asked for a new page's files.
-        "Cache-Control": "max-age=31536000, immutable" if version == _version() else "no-store",
-        "Vary": "Accept-Encoding",
-        "X-Content-Type-Options": "nosniff",
-    }
-    content = _files()[name]
-    if "gzip" in request.headers.get("accept-encoding", ""):
-        content, headers["Content-Encoding"] = _compressed(name), "gzip"
-    return Response(content, media_type=_TYPES[Path(name).suffix], headers=headers)
+    return re.findall(r'getElementById\("([0-9a-f]{64})"\)', _PLOTLY.read_text("utf-8"))

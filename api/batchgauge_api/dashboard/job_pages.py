@@ -31,7 +31,7 @@ router = page_router(prefix="/ui/jobs/{job_id}")
 
 
 @dataclass(frozen=True)
-class _JobPage:
+class _JobFrame:
     """The job that a page is about, and the frame that all its pages share."""
 
     request: Request
@@ -44,16 +44,16 @@ class _JobPage:
         return render(self.request, f"job/{template}", **context)
 
 
-def _job_page(request: Request, store: PageStore, visitor: Visitor, job_id: str) -> _JobPage:
+def _job_page(request: Request, store: PageStore, visitor: Visitor, job_id: str) -> _JobFrame:
     job = jobs.get(store, job_id)
-    return _JobPage(request, job, outcomes.report(store, job), may_change(visitor, job))
+    return _JobFrame(request, job, outcomes.report(store, job), may_change(visitor, job))
 
 
-JobPage = Annotated[_JobPage, Depends(_job_page)]
+JobFrame = Annotated[_JobFrame, Depends(_job_page)]
 
 
 @router.get("")
-def overview(view: JobPage, store: PageStore, visitor: Visitor) -> HTMLResponse:
+def overview(view: JobFrame, store: PageStore, visitor: Visitor) -> HTMLResponse:
     job, report = view.job, view.report
     log, audit = outcomes.log_text(store, job.id), outcomes.audit(store, job.id)
     return view.render(
@@ -71,7 +71,7 @@ def overview(view: JobPage, store: PageStore, visitor: Visitor) -> HTMLResponse:
 
 
 @router.get("/comparison")
-def comparison(view: JobPage, page: int = 1) -> HTMLResponse:
+def comparison(view: JobFrame, page: int = 1) -> HTMLResponse:
     compared, shown = view.report.comparison, sections(view.report, None, "comparison")
     return view.render(
         "comparison.html",
@@ -82,14 +82,14 @@ def comparison(view: JobPage, page: int = 1) -> HTMLResponse:
 
 
 @router.get("/points")
-def points(view: JobPage, page: int = 1) -> HTMLResponse:
+def points(view: JobFrame, page: int = 1) -> HTMLResponse:
     shown = sections(view.report, None, "points")
     section, rows = shown.pop("points", None), page_of(view.report.points, page)
     return view.render("points.html", section=section, others=shown.values(), page=rows)
 
 
 @router.get("/layers")
-def layers(view: JobPage, find: str = "", page: int = 1) -> HTMLResponse:
+def layers(view: JobFrame, find: str = "", page: int = 1) -> HTMLResponse:
     section = slowest(view.report, None)
     found = [x for x in section.rows if find.casefold() in f"{x.path} {x.type}".casefold()]
     return view.render("layers.html", section=section, find=find, page=page_of(found, page))

@@ -1,11 +1,12 @@
 """The Queue page: the devices, what waits for them, and what has run."""
 
-from typing import Literal, get_args
+from typing import Annotated, get_args
 
-from fastapi import Request
+from fastapi import Query, Request
 from fastapi.responses import HTMLResponse
+from pydantic import field_validator
 
-from batchgauge.job import JobStatus
+from batchgauge.job import JobQuery, JobStatus
 from batchgauge_api.dashboard.rendering import render
 from batchgauge_api.dashboard.routing import PageStore, page_router
 from batchgauge_store.queue import jobs, workers
@@ -15,31 +16,22 @@ _MOST_ROWS = 25
 router = page_router()
 
 
+class _FilterForm(JobQuery):
+    @field_validator("status", mode="before")
+    @classmethod
+    def _any_status(cls, status: object) -> object:
+        return status or None
+
+
 @router.get("/")
 def queue(
-    request: Request,
-    store: PageStore,
-    status: JobStatus | Literal[""] = "",
-    name: str = "",
-    branch: str = "",
-    commit: str = "",
-    owner: str = "",
-    page_token: str | None = None,
+    request: Request, store: PageStore, form: Annotated[_FilterForm, Query()]
 ) -> HTMLResponse:
-    filters = {"name": name, "branch": branch, "commit": commit, "owner": owner, "status": status}
+    filters = {key: value or "" for key, value in form.filters().items()}
     devices = [worker for worker in workers.list_workers(store) if worker.state != "stopped"]
-    running = jobs.list_jobs(store, status="running", limit=len(devices) + 1)
+    running = jobs.list_jobs(store, JobQuery(status="running", limit=min(len(devices) + 1, 1000)))
     waiting = jobs.waiting(store, _MOST_ROWS + 1)
-    recent = jobs.list_jobs(
-        store,
-        status=status or None,
-        name=name,
-        branch=branch,
-        commit=commit,
-        owner=owner,
-        limit=_MOST_ROWS,
-        page_token=page_token,
-    )
+    recent = jobs.list_jobs(store, form.model_copy(update={"limit": _MOST_ROWS}))
     return render(
         request,
         "queue.html",

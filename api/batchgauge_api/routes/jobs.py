@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from batchgauge.job import Job, JobPage, JobStatus
+from batchgauge.job import Job, JobPage, JobQuery
 from batchgauge_api import openapi
 from batchgauge_api.security import access
 from batchgauge_api.security.access import Caller, store_of
@@ -54,27 +54,9 @@ async def submit_job(
 
 
 @router.get("/jobs")
-def list_jobs(
-    request: Request,
-    status: JobStatus | None = None,
-    name: str | None = None,
-    branch: str | None = None,
-    commit: str | None = None,
-    owner: str | None = None,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
-    page_token: str | None = None,
-) -> JobPage:
+def list_jobs(request: Request, query: Annotated[JobQuery, Query()]) -> JobPage:
     """Newest first."""
-    return jobs.list_jobs(
-        store_of(request),
-        status=status,
-        name=name,
-        branch=branch,
-        commit=commit,
-        owner=owner,
-        limit=limit,
-        page_token=page_token,
-    )
+    return jobs.list_jobs(store_of(request), query)
 
 
 @router.get("/jobs/{job_id}")

@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import Depends, Request
-from starlette.concurrency import run_in_threadpool
 
 from batchgauge.job import Job
 from batchgauge_api.problems import Problem
@@ -71,10 +70,6 @@ def forbidden(caller: Grant, action: str, needed: str) -> Problem:
     )
 
 
-async def _caller(request: Request) -> Grant:
-    return await run_in_threadpool(identify, request)
-
-
 # No route declares its body, so FastAPI runs this before a byte of an upload is read.
-AUTHENTICATED = Depends(_caller)
+AUTHENTICATED = Depends(identify)
 Caller = Annotated[Grant, AUTHENTICATED]

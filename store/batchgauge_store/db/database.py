@@ -1,7 +1,6 @@
 """Connections, transactions, time and locks: all that differs between Postgres and SQLite."""
 
 import logging
-import select
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -99,9 +98,10 @@ def _create_engine(url: sa.URL, connections: int) -> sa.Engine:
         return engine
     timeouts = {"connect_timeout": 3, "tcp_user_timeout": PATIENCE_S * 1000, "keepalives_idle": 5}
     url = url.set(drivername="postgresql+psycopg")
-    engine = sa.create_engine(url, connect_args={**timeouts, **url.query}, **options)
+    engine = sa.create_engine(
+        url, connect_args={**timeouts, **url.query}, pool_pre_ping=True, **options
+    )
     sa.event.listen(engine, "connect", _prepare_postgres)
-    sa.event.listen(engine, "checkout", _drop_if_closed)
     return engine
 
 
@@ -114,14 +114,6 @@ def _prepare_postgres(connection: Any, _record: object) -> None:
     # A worker frozen inside a transaction would otherwise hold its locks for good.
     connection.execute(f"SET idle_in_transaction_session_timeout = '{PATIENCE_S}s'")
     connection.execute(f"SET lock_timeout = '{2 * PATIENCE_S}s'")
-
-
-def _drop_if_closed(connection: Any, _record: object, _proxy: object) -> None:
-    """Postgres speaks on an idle connection only to close it, so this needs no round trip."""
-    socket = select.poll()
-    socket.register(connection.fileno(), select.POLLIN)
-    if socket.poll(0):
-        raise sa.exc.DisconnectionError
 
 
 def _as_outage(error: sa.exc.DBAPIError | sa.exc.TimeoutError) -> Unavailable | None:

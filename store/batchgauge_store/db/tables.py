@@ -24,6 +24,8 @@ from sqlalchemy import (
     text,
 )
 
+from batchgauge.text import storable
+
 
 class Moment(TypeDecorator[datetime]):
     """A time in UTC, also on SQLite, which keeps no zone."""
@@ -41,13 +43,13 @@ class Moment(TypeDecorator[datetime]):
 
 
 class Words(TypeDecorator[str]):
-    """Any text. Postgres refuses NUL, and no driver takes half of a surrogate pair."""
+    """A text column that accepts any Python string."""
 
     impl = Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.encode(errors="replace").decode().replace("\0", "\ufffd")
+        return value and storable(value)
 
 
 Serial = BigInteger().with_variant(Integer, "sqlite")

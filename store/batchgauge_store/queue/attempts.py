@@ -17,7 +17,6 @@ from batchgauge.config.schema import Config
 from batchgauge.errors import InputError
 from batchgauge.job import JobError
 from batchgauge.report import Facts, File, Point
-from batchgauge.results import build_results
 from batchgauge_store.blobs import artifacts
 from batchgauge_store.db.database import lock, now, upsert
 from batchgauge_store.db.tables import (
@@ -169,8 +168,6 @@ class Attempt:
                 error = error or _NOTHING_MEASURED
                 transitions.end(self.store, connection, job, "failed", error=error)
                 return
-            results = build_results(facts, measured)
-            self._save_document(connection, "results", results.model_dump_json())
             verdict = facts.gate.verdict if facts.gate else None
             history.record(connection, job, verdict, facts, measured, self.samples)
             transitions.end(self.store, connection, job, "succeeded", verdict=verdict)

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from batchgauge.config.schema import Config
 from batchgauge.errors import InputError
-from batchgauge.job import ENDED, Job, JobPage, JobStatus, QueuePlace
+from batchgauge.job import ENDED, Job, JobPage, JobQuery, JobStatus, QueuePlace
 from batchgauge.record import Record
 from batchgauge_store.blobs import artifacts
 from batchgauge_store.blobs.local import Incoming
@@ -123,22 +123,14 @@ def get(store: Store, job_id: str) -> Job:
         return _answers(store, connection, [job])[0]
 
 
-def list_jobs(
-    store: Store,
-    *,
-    status: JobStatus | None = None,
-    name: str | None = None,
-    branch: str | None = None,
-    commit: str | None = None,
-    owner: str | None = None,
-    limit: int = 50,
-    page_token: str | None = None,
-) -> JobPage:
+def list_jobs(store: Store, wanted: JobQuery | None = None) -> JobPage:
     """Newest first."""
-    wanted = {"status": status, "name": name, "branch": branch, "commit": commit, "owner": owner}
-    query = sa.select(jobs).where(*(jobs.c[key] == value for key, value in wanted.items() if value))
+    wanted = wanted or JobQuery()
+    query = sa.select(jobs).where(*(jobs.c[k] == v for k, v in wanted.filters().items() if v))
     with store.database.read() as connection:
-        rows, token = newest_first(connection, query, jobs.c.number, limit, page_token)
+        rows, token = newest_first(
+            connection, query, jobs.c.number, wanted.limit, wanted.page_token
+        )
         return JobPage(jobs=_answers(store, connection, rows), next_page_token=token)
 
 

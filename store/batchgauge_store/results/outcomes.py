@@ -8,32 +8,16 @@ import sqlalchemy as sa
 from batchgauge.audit import Audit
 from batchgauge.job import Job
 from batchgauge.report import Facts, Point, Report
-from batchgauge.results import ProfilingResults, build_results
 from batchgauge.stats.summary import build_report
 from batchgauge_store.db.tables import IS_OUTPUT, documents, job_files, log_chunks, points
 from batchgauge_store.errors import NotFound
 from batchgauge_store.store import Store
-
-_DOCUMENT = sa.select(documents.c.body).where(
-    documents.c.job_id == sa.bindparam("job_id"), documents.c.kind == sa.bindparam("kind")
-)
 
 
 @dataclass(frozen=True)
 class Download:
     path: Path
     kind: str
-
-
-def final_results_json(store: Store, job_id: str) -> str | None:
-    """The results as they were stored when the job succeeded. None for any other job."""
-    with store.database.read() as connection:
-        return _document(connection, job_id, "results")
-
-
-def results(store: Store, job_id: str) -> ProfilingResults:
-    with store.database.read() as connection:
-        return build_results(read_facts(connection, job_id), read_points(connection, job_id))
 
 
 def report(store: Store, job: Job) -> Report:
@@ -85,5 +69,6 @@ def read_points(connection: sa.Connection, job_id: str) -> list[Point]:
 
 
 def _document(connection: sa.Connection, job_id: str, kind: str) -> str | None:
-    body: str | None = connection.scalar(_DOCUMENT, {"job_id": job_id, "kind": kind})
+    wanted = documents.c.job_id == job_id, documents.c.kind == kind
+    body: str | None = connection.scalar(sa.select(documents.c.body).where(*wanted))
     return body

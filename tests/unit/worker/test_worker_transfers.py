@@ -3,6 +3,7 @@ import hashlib
 import httpx
 import pytest
 
+from batchgauge.client.connection import Connection
 from batchgauge_worker.launcher.child_process import WorkerError
 from batchgauge_worker.transfers import ThroughApi
 
@@ -16,10 +17,9 @@ class Api:
     def __init__(self, folder, *answers, max_cache_bytes=100, patience_s=60):
         self.requests = []
         self._answers = list(answers)
-        http = httpx.Client(base_url="http://api.test", transport=httpx.MockTransport(self._answer))
-        self.files = ThroughApi(
-            http, folder, max_cache_bytes=max_cache_bytes, patience_s=patience_s
-        )
+        transport = httpx.MockTransport(self._answer)
+        connection = Connection("http://127.0.0.1", None, transport, patience_s, None)
+        self.files = ThroughApi(connection, folder, max_cache_bytes=max_cache_bytes)
 
     def fetch(self, *wanted, check=lambda: None):
         return self.files.fetch(wanted, check)
@@ -45,7 +45,9 @@ def test_a_failed_download_is_repeated_and_then_cached(tmp_path, fault):
 
 
 def test_a_refusal_is_not_repeated_and_gives_the_apis_reason(tmp_path):
-    api = Api(tmp_path, httpx.Response(403, json={"detail": "A read token cannot."}))
+    api = Api(
+        tmp_path, httpx.Response(403, json={"code": "forbidden", "detail": "A read token cannot."})
+    )
     with pytest.raises(WorkerError, match=r"403: A read token cannot.*worker scope"):
         api.fetch(A)
     assert len(api.requests) == 1
@@ -76,6 +78,6 @@ def test_the_cache_drops_what_was_used_longest_ago_but_never_the_jobs_own(tmp_pa
 
 def test_an_upload_is_repeated_whole(tmp_path):
     (tmp_path / "trace").write_bytes(FILES[A])
-    api = Api(tmp_path / "cache", httpx.Response(503))
+    api = Api(tmp_path / "cache", httpx.Response(404), httpx.Response(503))
     assert api.files.put(tmp_path / "trace", lambda: None) == A
-    assert [(r.method, r.content) for r in api.requests] == [("PUT", FILES[A])] * 2
+    assert [(r.method, r.content) for r in api.requests[1:]] == [("PUT", FILES[A])] * 2

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from batchgauge.host.machine import memory_limit_bytes
 from batchgauge.job import JobError
 from batchgauge.limits import MIB
 
@@ -19,10 +20,7 @@ _MAX_SHARE_OF_TIME = 0.01
 
 def default_memory_limit() -> int:
     """Most of what the machine or the container has, leaving room for the worker."""
-    total = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return int(total * 0.85)
+    return int(memory_limit_bytes() * 0.85)
 
 
 class Watchdogs:

@@ -133,7 +133,7 @@ let plotly;
 /** Plotly is large, so only a page with a chart loads it. */
 function loadPlotly() {
   plotly ??= new Promise((onload, onerror) => {
-    const src = new URL("plotly.js", import.meta.url).href;
+    const src = new URL("plotly.min.js", import.meta.url).href;
     document.head.append(Object.assign(document.createElement("script"), { src, onload, onerror }));
   });
   return plotly;
