@@ -1,4 +1,4 @@
-"""The contract of batchgauge, and its Python client."""
+"""The types that all parts of batchgauge share, and its Python client."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

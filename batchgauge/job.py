@@ -1,4 +1,4 @@
-"""A job, as the service answers it."""
+"""Jobs and workers, as the API returns them."""
 
 from datetime import datetime
 from typing import Literal

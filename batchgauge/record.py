@@ -1,4 +1,4 @@
-"""The base of every answer and stored document."""
+"""The base class of every API response and stored document."""
 
 from pydantic import BaseModel, ConfigDict
 

@@ -29,6 +29,6 @@ def one_line(text: str, limit: int) -> str:
 
 
 def spans(message: str) -> list[tuple[str, bool]]:
-    """A message's pieces, each with whether it stood in backticks, as code does."""
+    """Split a message into (text, is_code) pieces at its backticks."""
     pieces = _CODE_SPAN.split(message)
     return [(piece, index % 2 == 1) for index, piece in enumerate(pieces) if piece]

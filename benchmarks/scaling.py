@@ -15,7 +15,7 @@ from statistics import median
 import sqlalchemy as sa
 
 from batchgauge_store.db import tables
-from batchgauge_store.db.database import take_your_time
+from batchgauge_store.db.database import disable_timeouts
 from batchgauge_store.queue import attempts
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
@@ -41,7 +41,7 @@ def multiply(store: Store, job_id: str, count: int) -> None:
         "commit": text("", n),
     }
     with store.database.write() as connection:
-        take_your_time(connection)
+        disable_timeouts(connection)
         # Checking each copy's foreign keys would take most of the benchmark's time.
         connection.exec_driver_sql("SET LOCAL session_replication_role = replica")
         for table in (tables.jobs, *_BELONGINGS):

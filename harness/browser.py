@@ -35,7 +35,7 @@ def chromium() -> Iterator[Browser]:
 
 @contextmanager
 def watched_page(browser: Browser, url: str, **options: Any) -> Iterator[tuple[Page, list[str]]]:
-    """A page, and its complaints so far: console errors, dialogs and requests to another host."""
+    """A page, and its problems so far: console errors, dialogs and requests to other hosts."""
     complaints: list[str] = []
     with browser.new_context(base_url=url, **options) as context:
         page = context.new_page()

@@ -32,7 +32,7 @@ class Chaos:
         self._service = service
         self._random = random.Random(seed)
         api, long_s = service.parts["api"], 1.5 * LEASE_S
-        # How to break it, how to mend it, and the seconds in between. `w` is a busy worker.
+        # How to cause the fault, how to undo it, and the seconds between. `w` is a busy worker.
         self._faults: dict[str, Callable[[Part], tuple[Step, Step, float]]] = {
             "kill -9 a worker": lambda w: (w.kill, w.start, 0),
             "SIGTERM a worker": lambda w: (w.stop, w.start, 0),

@@ -1,4 +1,4 @@
-"""A service with the stand-in child, made to be broken, and the checks that it lost nothing."""
+"""A service with the stand-in child for fault tests, and checks that no job was lost."""
 
 import json
 import re
@@ -27,7 +27,7 @@ LEASE_S = 3
 
 @dataclass
 class Damage:
-    """The ids of the jobs, or the names of the devices, that broke each promise."""
+    """For each invariant, the jobs or devices that violated it."""
 
     lost: list[str] = field(default_factory=list)
     doubled: list[str] = field(default_factory=list)
@@ -91,7 +91,7 @@ class Deployment(Service):
         return self.parts[device or "serve"], pid
 
     def freeze(self, worker: Part) -> None:
-        """Between two writes: nothing can take SQLite's lock from a frozen process."""
+        """Freezes between two writes, since a frozen process would keep SQLite's lock."""
         with self.store.database.write():
             worker.freeze()
             stopped = psutil.Process(worker.process.pid)
@@ -104,7 +104,7 @@ class Deployment(Service):
             children[name].add(pid)
             by_device[device].append(pid)
         for device, pids in by_device.items():
-            # Children write as they work, so two at once would take turns in the journal.
+            # Two children on one device would interleave their lines in the journal.
             if max(Counter(pid for pid, _ in groupby(pids)).values()) > 1:
                 damage.overlapped.append(device)
         for job_id in accepted:

@@ -1,4 +1,4 @@
-"""Jobs put straight into a store, and a worker's part played by the test."""
+"""Creates jobs directly in a store, and completes them as a worker would."""
 
 import secrets
 from typing import Any

@@ -1,4 +1,4 @@
-"""The application, put together."""
+"""Builds the FastAPI application."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,9 +10,9 @@ from starlette.middleware.cors import CORSMiddleware
 from batchgauge_api import dashboard, openapi, problems
 from batchgauge_api.routes import artifacts, events, history, jobs, outcomes, service
 from batchgauge_api.security.access import AUTHENTICATED
-from batchgauge_api.security.origin_check import Guard
+from batchgauge_api.security.origin_check import OriginCheck
 from batchgauge_api.watcher import Watcher
-from batchgauge_store.queue.maintenance import sweeping
+from batchgauge_store.queue.maintenance import run_maintenance
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
 
@@ -22,10 +22,10 @@ def create_app(settings: Settings) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
-        with store, sweeping(store, tidying=True):
+        with store, run_maintenance(store, tidying=True):
             yield
 
-    # FastAPI's own description is open to all, and its pages load scripts from a CDN.
+    # FastAPI's own /openapi.json needs no token, and its docs load scripts from a CDN.
     app = FastAPI(
         lifespan=lifespan, openapi_url=None, generate_unique_id_function=lambda route: route.name
     )
@@ -47,5 +47,5 @@ def create_app(settings: Settings) -> FastAPI:
             allow_headers=["Authorization", "Idempotency-Key", "Last-Event-ID"],
             expose_headers=["Link", "Location", "Retry-After"],
         )
-    app.add_middleware(Guard, store=store)
+    app.add_middleware(OriginCheck, store=store)
     return app

@@ -1,4 +1,4 @@
-"""What FastAPI cannot see for itself: streamed bodies, problems, tokens and other formats."""
+"""The OpenAPI parts that FastAPI can't infer: streamed bodies, errors, auth and formats."""
 
 from importlib.metadata import version
 from typing import Any

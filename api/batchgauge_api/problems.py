@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 
-# The first that fits decides.
+# The first matching class gives the status.
 _STATUSES = (
     (NotFound, 404),
     (QueueFull, 429),
@@ -84,8 +84,8 @@ def as_problem(error: BatchgaugeError) -> Problem:
 
 
 @contextmanager
-def blaming(part: str, lead: str = "") -> Iterator[None]:
-    """Say which part of a submission the bad input in this block came from."""
+def errors_in_part(part: str, lead: str = "") -> Iterator[None]:
+    """Tag an `InputError` raised in the block with the submission's part that caused it."""
     try:
         yield
     except InputError as error:

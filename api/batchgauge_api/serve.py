@@ -1,4 +1,4 @@
-"""The API as a process."""
+"""Runs the API under uvicorn."""
 
 import logging
 import socket

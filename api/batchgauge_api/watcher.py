@@ -1,4 +1,4 @@
-"""Lets any number of clients wait on jobs for the price of one small query at a time.
+"""Lets any number of clients wait on jobs, with one polling query shared by all.
 
 A waiter is a future: it holds neither a thread nor a database connection.
 """
@@ -48,7 +48,7 @@ class Watcher:
         return waiter.woken.is_set()
 
     def close(self) -> None:
-        """Let every waiter go, so that the server can stop."""
+        """Wake every waiter, so that the server can stop."""
         self.closed = True
         for waiter in self._waiters:
             waiter.woken.set()
@@ -58,7 +58,7 @@ class Watcher:
             job_ids = {waiter.job_id for waiter in waiters}
             try:
                 states = await run_in_threadpool(jobs.last_events, self._store, job_ids)
-            except Unavailable:  # Waiters ride out an outage.
+            except Unavailable:  # Clients keep waiting through an outage.
                 await asyncio.sleep(1)
                 continue
             for waiter in waiters:

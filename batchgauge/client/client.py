@@ -26,7 +26,7 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 
 _File = str | os.PathLike[str]
 _SEGMENT = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
-# A file that was uploaded may be tidied away before the job names it, so one round may not do.
+# An unused upload may be garbage-collected before the job refers to it.
 _UPLOAD_ROUNDS = 3
 _HELD_S, _HELD_FOR_PROGRESS_S, _ANSWER_S = 30, 0.5, 30
 
@@ -131,14 +131,14 @@ class Client:
         try:
             return post()
         except KeyboardInterrupt:
-            # The job may exist, and the caller will never hold it. Its key finds it.
+            # The job may have been created. Find it by its idempotency key, and cancel it.
             with suppress(BatchgaugeError):
                 post(retry_s=0, timeout=_ANSWER_S).cancel(retry_s=0)
             raise
 
 
 class RemoteJob:
-    """A job on the service. `state` is the whole of it, as last seen."""
+    """A job on the service. `state` is the job as it was last fetched."""
 
     def __init__(self, connection: Connection, state: Job) -> None:
         self.state = state
@@ -222,7 +222,7 @@ class RemoteJob:
         return self._connection.text(f"{self._route}/logs")
 
     def download(self, name: str, folder: _File = ".") -> Path:
-        """Save one of the report's `files` under its name. It appears whole or not at all."""
+        """Save one of the report's `files` under its name, atomically."""
         target = Path(folder) / _segment(name, "a file's name")
         unfinished = target.with_name(f".{name}.{uuid.uuid4().hex[:8]}.part")
 

@@ -1,4 +1,4 @@
-"""Requests to the service: patient through a restart, and with its problems as exceptions."""
+"""HTTP requests to the service, retried through outages, with errors as exceptions."""
 
 import time
 from collections.abc import Callable, Iterator

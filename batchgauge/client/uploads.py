@@ -26,9 +26,9 @@ class LocalFile:
     @classmethod
     def of(cls, path: Path) -> Self:
         if path.exists() and not path.is_file():
-            what, cure = ("a folder", "Zip it") if path.is_dir() else ("a stream", "Save it")
+            what, hint = ("a folder", "Zip it") if path.is_dir() else ("a stream", "Save it")
             message = f"{quoted(path, 300)} is {what}, not a file."
-            raise InputError("unreadable_file", message, f"{cure}, and submit that file.")
+            raise InputError("unreadable_file", message, f"{hint}, and submit that file.")
         try:
             with path.open("rb") as file:
                 return cls(path, hashlib.file_digest(file, "sha256").hexdigest(), file.tell())

@@ -1,4 +1,4 @@
-"""The ways people write a value, each read into one form. What has two readings is refused."""
+"""Normalise the ways that people write a value. An ambiguous one is refused."""
 
 import math
 import re
@@ -83,7 +83,7 @@ def percent(value: Any) -> int | float:
 
 
 def text(value: Any) -> Any:
-    """An int or a bool has one spelling. A float has lost the one that it was written in."""
+    """Accepts an int or a bool as text, but no float: 1.10 would have become 1.1."""
     if isinstance(value, int):
         return str(value if isinstance(value, bool) else number(value)).lower()
     if not isinstance(value, str):

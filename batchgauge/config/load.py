@@ -1,4 +1,4 @@
-"""From a config as someone wrote it to a `Config`, or to an error that names the key."""
+"""Parse and validate a config, with errors that name the key."""
 
 import numbers
 import re
@@ -88,12 +88,12 @@ def _scalar(value: Any, place: Place) -> Any:
             raise ValueError(f"a {type(value).__name__} is not a literal: send it in `samples`")
     except ValueError as error:
         raise _refusal(place, str(error)) from None
-    # Such objects as torch.float16 or a Path mean their text.
+    # Objects such as torch.float16 or a Path are read as their text.
     return str(value)
 
 
 def _setting(written: Bare, place: Place) -> Any:
-    """A setting stays text, for its own field to read; only null can be told without the field."""
+    """An unquoted value stays text for its field's validator. Only null is read here."""
     is_text = len(place) == 2 and place[0] == "labels"
     if is_text or (place == ("export", "optimization") and written == "None"):
         return str(written)

@@ -102,7 +102,7 @@ class Gpu:
         return None if memory is None else int(memory.total)
 
     def processes(self) -> list[GpuProcess] | None:
-        """Those with a compute context. Inside a container the pids may be the host's."""
+        """The processes with a compute context. In a container the pids may be the host's."""
         running = _call("nvmlDeviceGetComputeRunningProcesses", self._device)
         if running is None:
             return None

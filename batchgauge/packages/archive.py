@@ -97,7 +97,7 @@ class Archive:
             raise self._damaged("its zip directory can't be read") from None
         infos = self._zip.infolist()
         allowance.take(members=len(infos), unpacked_bytes=sum(info.file_size for info in infos))
-        # A wrapper that lost its own end may still end with that of a stored model inside it.
+        # A truncated zip may still end with the directory of a model that is stored inside it.
         if min((info.header_offset for info in self._zip.infolist()), default=0) > 0:
             raise self._cut_short(file, length)
         for info in self._zip.infolist():

@@ -1,4 +1,4 @@
-"""Take a model or a sample out of its wrapper."""
+"""Extract a model or a sample from an uploaded archive."""
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Name what people upload in place of a model. torch calls nearly all of it "corrupted"."""
+"""Recognise files that are uploaded by mistake. torch calls nearly all of them corrupted."""
 
 import re
 from dataclasses import dataclass

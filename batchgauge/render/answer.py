@@ -133,7 +133,7 @@ def _top_fix(report: Report, audit: Audit | None) -> str | None:
 
 
 def _quoted(message: str) -> str:
-    """A message's first sentence, as a clause of ours."""
+    """A message's first sentence, made fit to continue a sentence."""
     first = one_line(_SENTENCE_END.split(message.strip(), maxsplit=1)[0], _CLAUSE_LIMIT)
     # Only an ordinary word loses its capital: ONNX and TorchScript keep theirs.
     ordinary = re.match(r"(A|[A-Z][a-z]+)[ ,](?![A-Z][a-z]+\b)", first)

@@ -72,7 +72,7 @@ def _gate_cases(report: Report) -> Iterator[_Case]:
 
 
 def _sweep_cases(report: Report) -> Iterator[_Case]:
-    """Sweeps end on sizes that don't fit, so a point that didn't run is the gate's to judge."""
+    """A sweep normally ends on a size that doesn't fit, so that is a skip and no failure."""
     for runner in report.runners:
         if runner.status != "OK":
             name = f"{runner.model} on {runner.runner}"

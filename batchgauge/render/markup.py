@@ -7,12 +7,12 @@ from batchgauge.text import clipped, one_line, printable, spans
 
 # Markup, and what starts a link with no markup at all: `://` and `www.`.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|~&$]|:(?=\S)|(?<=www)\.|^[-+=/#]|(?<=\d)[.)](?= |$)", re.I)
-# Mentions, issue references and emoji are found after rendering, where no backslash survives.
+# GitHub finds mentions, references and emoji after rendering, so escapes don't help.
 _REFERENCE = re.compile(r"([@#!])(?=\w)|(:)(?=[\w+-]+\\?:)")
 
 
 def text(message: str, limit: int = 300) -> str:
-    """One line of prose. What stood in backticks stays code, which is just as inert."""
+    """One line of escaped text. Spans in backticks stay code spans."""
     pieces = spans(one_line(message, limit))
     # Spans that touch would run their backticks together.
     rendered = [code(piece, limit) if is_code else _escaped(piece) for piece, is_code in pieces]
@@ -52,7 +52,7 @@ def table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _cell(markdown: str) -> str:
-    # A bar ends a cell even inside a code span.
+    # A `|` ends a cell even inside a code span.
     return re.sub(r"(?<!\\)\|", r"\\|", markdown)
 
 

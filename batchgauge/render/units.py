@@ -1,4 +1,4 @@
-"""Figures for people: three significant digits, with a unit that suits the size."""
+"""Format numbers with three significant digits, and a unit that suits their size."""
 
 from collections.abc import Callable, Sequence
 from functools import wraps

@@ -13,7 +13,7 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from batchgauge.errors import BatchgaugeError
-from batchgauge_store.db.database import Database, lock, not_migrated, take_your_time
+from batchgauge_store.db.database import Database, disable_timeouts, lock, not_migrated
 
 
 def upgrade(database_url: str, revision: str = "head") -> None:
@@ -21,7 +21,7 @@ def upgrade(database_url: str, revision: str = "head") -> None:
     database = Database(database_url)
     try:
         with database.write() as connection:
-            take_your_time(connection)
+            disable_timeouts(connection)
             lock(connection, "migrate")
             require_known(_revision_of(connection))
             command.upgrade(alembic_config(connection), revision)

@@ -1,4 +1,4 @@
-"""Backups. One is an embedded data folder, whichever database it was taken from.
+"""Backups. A backup is a SQLite data folder, whichever database it was taken from.
 
 So it needs no tools of Postgres, `batchgauge serve --data` opens it as it is, and the revisions
 bring an old one up to date.
@@ -18,7 +18,7 @@ from batchgauge.errors import InputError
 from batchgauge_migrations import require_current, upgrade
 from batchgauge_store.blobs.local import ArtifactFolder
 from batchgauge_store.db import tables
-from batchgauge_store.db.database import take_your_time
+from batchgauge_store.db.database import disable_timeouts
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
 
@@ -34,7 +34,7 @@ class Copied:
 
 
 def back_up(settings: Settings, folder: Path) -> Copied:
-    """The folder appears only when the backup in it is whole."""
+    """Atomic: the folder appears only when the backup is complete."""
     if folder.exists():
         raise InputError("backup_exists", f"{folder} exists already.", "Name a new folder.")
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -94,7 +94,7 @@ def _tables() -> list[sa.Table]:
 
 def _copy(source: Store, target: Store, files: ArtifactFolder) -> Copied:
     with _snapshot(source) as reading, target.database.write() as writing:
-        take_your_time(writing)
+        disable_timeouts(writing)
         for table in _tables():
             _copy_rows(table, reading, writing)
         # A file that no job uses may go at any moment, and clients send it again when asked.
@@ -108,11 +108,11 @@ def _copy(source: Store, target: Store, files: ArtifactFolder) -> Copied:
 
 @contextmanager
 def _snapshot(store: Store) -> Iterator[sa.Connection]:
-    """Sees one moment of the database, and holds up no writer."""
+    """A consistent snapshot of the database, which blocks no writer."""
     with store.database.read() as connection:
         isolation = "" if store.database.embedded else " ISOLATION LEVEL REPEATABLE READ READ ONLY"
         connection.exec_driver_sql(f"BEGIN{isolation}")
-        take_your_time(connection)
+        disable_timeouts(connection)
         yield connection
 
 

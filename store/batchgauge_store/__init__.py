@@ -1,1 +1,1 @@
-"""Tables, job transitions, artifacts and wake-ups."""
+"""Persistence: the database, the job queue, stored files and results."""

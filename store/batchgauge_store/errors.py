@@ -1,4 +1,4 @@
-"""What the store refuses, and how it fails."""
+"""The store's exceptions."""
 
 from batchgauge.errors import BatchgaugeError, LimitError
 

@@ -30,7 +30,7 @@ _ANY = sa.select(tokens.c.id).limit(1)
 
 @dataclass(frozen=True)
 class Grant:
-    """Whom a secret stands for."""
+    """The owner and scope that a token or session grants."""
 
     owner: str
     scope: Scope

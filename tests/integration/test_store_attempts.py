@@ -13,7 +13,7 @@ from batchgauge_store.blobs import artifacts
 from batchgauge_store.db import tables
 from batchgauge_store.errors import AttemptOver, NotFound, Unavailable
 from batchgauge_store.queue import attempts, jobs
-from batchgauge_store.queue.maintenance import LeaseSweep
+from batchgauge_store.queue.maintenance import LeaseReaper
 from batchgauge_store.results import counters, outcomes
 from harness.jobs import a_worker, measured_point, plain_facts, queue_job, run_next
 
@@ -32,7 +32,7 @@ class Sweeper:
 
     def __init__(self, store):
         self.time = 0.0
-        self.sweep = LeaseSweep(store, clock=lambda: self.time)
+        self.sweep = LeaseReaper(store, clock=lambda: self.time)
 
     def run_for(self, seconds):
         for _ in range(seconds):

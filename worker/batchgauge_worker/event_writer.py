@@ -1,7 +1,7 @@
 """Stores a job's events as they arrive, on a thread of its own.
 
 The supervisor must keep watching the child through a database outage, so nothing here blocks it.
-What waits meanwhile is bounded: points and the log by their limits, the rest by replacement.
+The backlog is bounded: points and the log have limits, and other events replace older ones.
 """
 
 import threading
@@ -22,7 +22,7 @@ _LOG_EVERY_S = 0.5
 
 
 class EventWriter:
-    """Leaving the block waits until all is stored, and raises what kept it from being."""
+    """Leaving the block waits until every event is stored, and raises any write's error."""
 
     def __init__(
         self, attempt: Attempt, shutdown: Shutdown, complete: Callable[[Facts], Facts]
@@ -33,29 +33,29 @@ class EventWriter:
         self._attempt = attempt
         self._shutdown = shutdown
         self._complete = complete
-        self._news = threading.Condition()
+        self._changed = threading.Condition()
         self._closing = False
         self._unsaved_facts: Facts | None = None
         self._unsaved_audit: Audit | None = None
         self._steps: deque[StageEvent | PointEvent] = deque()
         self._log = bytearray()
         self._log_due = time.monotonic() + _LOG_EVERY_S
-        self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="event-writer", daemon=True)
 
     def __enter__(self) -> Self:
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._news:
+        with self._changed:
             self._closing = True
-            self._news.notify()
+            self._changed.notify()
         self._thread.join()
         if self.failure:
             raise self.failure
 
     def add_event(self, event: Event) -> None:
-        with self._news:
+        with self._changed:
             if isinstance(event, FactsEvent):
                 self.facts = self._unsaved_facts = event.facts
             elif isinstance(event, AuditEvent):
@@ -65,23 +65,23 @@ class EventWriter:
                 if behind and isinstance(self._steps[-1], StageEvent):
                     self._steps.pop()
                 self._steps.append(event)
-            self._news.notify()
+            self._changed.notify()
 
     def add_log(self, data: bytes) -> None:
-        with self._news:
+        with self._changed:
             self._log += data
 
     def _run(self) -> None:
         try:
             while write := self._next_write():
-                self._shutdown.persist(write)
+                self._shutdown.retry_until_database_returns(write)
         except Exception as error:
             self.failure = error
 
     def _next_write(self) -> Callable[[], None] | None:
-        with self._news:
+        with self._changed:
             while not (write := self._take()) and not self._closing:
-                self._news.wait(_LOG_EVERY_S)
+                self._changed.wait(_LOG_EVERY_S)
             return write
 
     def _take(self) -> Callable[[], None] | None:

@@ -1,4 +1,4 @@
-"""A worker's process: its parts put together, its signals, and its end."""
+"""The worker's entry point: set-up, signal handling and shutdown."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ import tenacity
 from batchgauge.client.connection import Connection
 from batchgauge_migrations import require_current
 from batchgauge_store.errors import Unavailable
-from batchgauge_store.queue.maintenance import sweeping
+from batchgauge_store.queue.maintenance import run_maintenance
 from batchgauge_store.queue.workers import WorkerStatus
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def run(device_name: str, settings: Settings, *, until_stdin_closes: bool = False) -> None:
-    """Serves one device until SIGTERM or SIGINT, and then finishes the job in hand."""
+    """Serves one device until SIGTERM or SIGINT, and then finishes the running job."""
     own = WorkerSettings()
     device = find_device(device_name, own.host_name)
     check_compute_mode(device)
@@ -59,7 +59,7 @@ def run(device_name: str, settings: Settings, *, until_stdin_closes: bool = Fals
         supervisor = Supervisor(device, folder, _child_options(settings, own))
         stack.callback(supervisor.close)
         heartbeat = stack.enter_context(Heartbeat(store, status, shutdown, own.health_file))
-        stack.enter_context(sweeping(store))
+        stack.enter_context(run_maintenance(store))
         wakeups.listen(settings, device.id, shutdown.wake)
         artifacts = _artifacts(stack, store, own, device, shutdown)
         lock_dir = own.lock_dir or _default_lock_dir(device, settings)

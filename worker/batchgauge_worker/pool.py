@@ -58,7 +58,9 @@ class WorkerPool:
                     self._on_failure()
                 return
             if not self._closing.wait(1):
-                log.warning("The worker of %s ended with %d, and starts again.", device, exit_code)
+                log.warning(
+                    "The worker of %s exited with code %d, and restarts.", device, exit_code
+                )
 
     def _start(self, device: str) -> subprocess.Popen[bytes] | None:
         with self._lock:

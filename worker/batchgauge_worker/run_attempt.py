@@ -1,4 +1,4 @@
-"""One attempt at a job, top to bottom: inputs, child, events, files, ending."""
+"""Runs one attempt at a job: fetch inputs, run the child, store its output, end the job."""
 
 import errno
 import logging
@@ -28,11 +28,11 @@ _DISK_FULL = ("disk_full", "The worker's disk is full.", "Free some space in its
 _WORKER_STOPPED = JobError(code="worker_stopped", message="The job's worker was told to stop.")
 
 
-class _OutOfTime(Exception):
+class _DrainTimeout(Exception):
     """The worker is stopping, and can wait for the job no longer."""
 
 
-class _NotKept(Exception):
+class _NotStored(Exception):
     """Why one of the job's files cannot be stored."""
 
 
@@ -49,23 +49,27 @@ class Execution:
     _warnings: list[Notice] = field(default_factory=list, init=False)
 
     def run(self) -> bool:
-        """Ends the job, or gives it back for another attempt. False after a fault of our own."""
+        """Ends the job, or requeues it. Returns False if the worker itself was at fault."""
         context = {"job_id": self.attempt.job_id, "attempt": self.attempt.number}
         log.info("The job has started.", extra=context)
         try:
             error = self._profile()
-            self.shutdown.persist(partial(self.attempt.finish, error))
+            self.shutdown.retry_until_database_returns(partial(self.attempt.finish, error))
             log.info("The job has ended.", extra=context | ({"code": error.code} if error else {}))
         except AttemptOver:
             log.info("The job was cancelled, or given to another worker.", extra=context)
-        except _OutOfTime:
-            self.shutdown.persist(partial(self.attempt.release, _WORKER_STOPPED, fault=False))
+        except _DrainTimeout:
+            self.shutdown.retry_until_database_returns(
+                partial(self.attempt.release, _WORKER_STOPPED, fault=False)
+            )
         except Unavailable:
             raise  # The worker is stopping in an outage. The lease will run out.
         except Exception as error:
             if not isinstance(error, WorkerError):
                 log.exception("The worker failed.", extra=context)
-            self.shutdown.persist(partial(self.attempt.release, _as_fault(error)))
+            self.shutdown.retry_until_database_returns(
+                partial(self.attempt.release, _as_fault(error))
+            )
             return False
         finally:
             self.supervisor.clean()
@@ -76,36 +80,36 @@ class Execution:
         wanted = {attempt.package, *attempt.samples, *filter(None, [attempt.baseline])}
         paths = self.artifacts.fetch(wanted, self._check)
         uploads = {sha256: Upload(path=path, sha256=sha256) for sha256, path in paths.items()}
-        with EventWriter(attempt, self.shutdown, self._complete) as recorder:
+        with EventWriter(attempt, self.shutdown, self._complete) as writer:
             error = self.supervisor.run(
                 attempt.config,
                 uploads[attempt.package],
                 samples=[uploads[sample] for sample in attempt.samples],
                 baseline=uploads[attempt.baseline] if attempt.baseline else None,
-                on_event=recorder.add_event,
-                on_log=recorder.add_log,
+                on_event=writer.add_event,
+                on_log=writer.add_log,
                 should_stop=lambda: bool(
-                    self.over.is_set() or self.shutdown.overdue or recorder.failure
+                    self.over.is_set() or self.shutdown.overdue or writer.failure
                 ),
                 device_lock=self.device_lock,
             )
-            # Judged now: storing may last until someone has made room.
+            # Check now: with a full disk, the writes may block until space is freed.
             if error and error is not STOPPED and self._lacked_room(error):
                 raise WorkerError(*_DISK_FULL)
         if error is STOPPED:
             self._check()
 
         self._warn_of(self.worker.other_processes or self.supervisor.device.processes())
-        files = list(self._store_files(recorder.facts.files))
-        facts = self._complete(recorder.facts).model_copy(update={"files": files})
-        self.shutdown.persist(partial(attempt.save_facts, facts))
+        files = list(self._store_files(writer.facts.files))
+        facts = self._complete(writer.facts).model_copy(update={"files": files})
+        self.shutdown.retry_until_database_returns(partial(attempt.save_facts, facts))
         return error
 
     def _check(self) -> None:
         if self.over.is_set():
             raise AttemptOver(self.attempt.job_id, self.attempt.number)
         if self.shutdown.overdue:
-            raise _OutOfTime
+            raise _DrainTimeout
 
     def _lacked_room(self, error: JobError) -> bool:
         if error.code == "disk_limit":
@@ -139,11 +143,11 @@ class Execution:
             self._warnings.append(Notice(code="gpu_shared", message=message))
 
     def _store_files(self, offered: list[File]) -> Iterator[File]:
-        """A file that cannot be kept costs the job a download, not its measurements."""
+        """A file that can't be stored becomes a warning, and the job still succeeds."""
         for file in {file.name: file for file in offered[:_MAX_FILES]}.values():
             try:
                 yield self._store_file(file)
-            except _NotKept as reason:
+            except _NotStored as reason:
                 message = f"{file.name} was not kept. {reason}"
                 self._warnings.append(Notice(code="file_not_kept", message=message))
 
@@ -151,16 +155,16 @@ class Execution:
         path = self.supervisor.outputs / file.name
         # The worker can read what the child cannot, so it follows no link that the child made.
         if not path.is_file() or path.resolve() != path:
-            raise _NotKept("The job did not write it.")
+            raise _NotStored("The job did not write it.")
         size_bytes = path.stat().st_size
         if size_bytes > self.attempt.store.settings.max_upload_bytes:
-            raise _NotKept("It is larger than BATCHGAUGE_MAX_UPLOAD_BYTES.")
+            raise _NotStored("It is larger than BATCHGAUGE_MAX_UPLOAD_BYTES.")
         try:
             sha256 = self.artifacts.put(path, self._check)
         except WorkerError as error:
-            raise _NotKept(str(error)) from error
+            raise _NotStored(str(error)) from error
         stored = file.model_copy(update={"sha256": sha256, "size_bytes": size_bytes})
-        self.shutdown.persist(partial(self.attempt.attach, stored))
+        self.shutdown.retry_until_database_returns(partial(self.attempt.attach, stored))
         return stored
 
 

@@ -1,4 +1,4 @@
-"""Whether the worker has been told to stop, and the waits that end when it is."""
+"""Graceful shutdown, and sleeps and retries that it can interrupt."""
 
 import math
 import queue
@@ -21,30 +21,30 @@ class Shutdown:
         self.requested = False
         self._drain_timeout_s = math.inf if drain_timeout_s is None else drain_timeout_s
         self._deadline = math.inf
-        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     @property
     def overdue(self) -> bool:
-        """The running job has had its time, and must be given back."""
+        """The drain timeout has passed, so the running job must be requeued."""
         return time.monotonic() >= self._deadline
 
     def request(self, *, at_once: bool = False) -> None:
         """A second request does not wait for the job."""
-        patience_s = 0 if at_once or self.requested else self._drain_timeout_s
-        self._deadline = min(self._deadline, time.monotonic() + patience_s)
+        timeout_s = 0 if at_once or self.requested else self._drain_timeout_s
+        self._deadline = min(self._deadline, time.monotonic() + timeout_s)
         self.requested = True
         self.wake()
 
     def wake(self) -> None:
-        if self._bell.empty():
-            self._bell.put(None)
+        if self._wakeups.empty():
+            self._wakeups.put(None)
 
     def sleep(self, seconds: float) -> None:
         """Ends early on a wake-up, also on one that came since the last sleep."""
         with suppress(queue.Empty):
-            self._bell.get(timeout=seconds)
+            self._wakeups.get(timeout=seconds)
 
-    def persist(self, write: Callable[[], T]) -> T:
+    def retry_until_database_returns(self, write: Callable[[], T]) -> T:
         """Only a shutdown whose drain timeout has passed gives up."""
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Unavailable),

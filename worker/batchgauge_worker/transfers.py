@@ -54,10 +54,10 @@ class SharedFolder:
         def add() -> str:
             try:
                 return artifacts.add_file(self._store, path)
-            except DiskFull as full:  # Unlike an outage, this does not pass by itself.
+            except DiskFull as full:  # Unlike an outage, retrying won't help.
                 raise WorkerError(full.code, full.message, full.hint) from full
 
-        return self._shutdown.persist(add)
+        return self._shutdown.retry_until_database_returns(add)
 
 
 class ThroughApi:

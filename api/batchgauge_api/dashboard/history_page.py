@@ -31,7 +31,7 @@ def model_history(
     names = [each.name for each in history.list_names(store)]
     name = name or next(iter(names), "")
     points = _by_point(history.list_series(store, name, branch=branch))
-    # Choosing another model sends the last one's point along.
+    # When the user picks another model, the form still sends the previous one's point.
     point = point if point in points else _most_measured(points)
     measure = measure if measure in MEASURES else next(iter(MEASURES))
     setups = points.get(point, [])

@@ -32,7 +32,7 @@ router = page_router(prefix="/ui/jobs/{job_id}")
 
 @dataclass(frozen=True)
 class _JobFrame:
-    """The job that a page is about, and the frame that all its pages share."""
+    """The job that a page shows, and the template variables that all its pages need."""
 
     request: Request
     job: Job
@@ -97,7 +97,7 @@ def layers(view: JobFrame, find: str = "", page: int = 1) -> HTMLResponse:
 
 @dataclass(frozen=True)
 class _Share:
-    """A stretch of the bar that stands for the whole pass."""
+    """One operator's segment of the bar that shows the whole forward pass."""
 
     name: str
     colour: str

@@ -1,4 +1,4 @@
-"""From a template to a response: what templates may call, and the headers of every page."""
+"""Renders templates: their globals and filters, and every page's security headers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What sets a page apart from a route: a refusal reaches a browser as a page, or as the sign-in."""
+"""The route class for pages: an error becomes an HTML page, or a redirect to sign in."""
 
 from collections.abc import Callable, Coroutine
 from http import HTTPStatus
@@ -59,5 +59,5 @@ PageStore = Annotated[Store, Depends(store_of)]
 
 
 def page_router(prefix: str = "") -> APIRouter:
-    """For pages that need a token as soon as the routes do."""
+    """A router for pages that need a sign-in whenever the API needs a token."""
     return APIRouter(prefix=prefix, route_class=PageRoute, dependencies=[Depends(_visitor)])

@@ -24,7 +24,7 @@ router = APIRouter(route_class=PageRoute)
 
 
 async def _form(request: Request) -> dict[str, str]:
-    """Anyone may post here, and FastAPI would take in a form of any size."""
+    """Reads the form with a size limit, since this route needs no token."""
     body = b""
     async for chunk in request.stream():
         body += chunk
@@ -73,5 +73,5 @@ def sign_out(request: Request, store: PageStore) -> Response:
 
 
 def _go_to(address: str) -> Response:
-    """Only ever to a page of ours: the address came in a link that anyone can write."""
+    """Allows only local paths, to prevent an open redirect."""
     return RedirectResponse(address if _OUR_PAGE.fullmatch(address) else "/", HTTPStatus.SEE_OTHER)

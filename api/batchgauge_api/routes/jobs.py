@@ -42,7 +42,7 @@ async def submit_job(
     if not access.may_submit(caller):
         raise access.forbidden(caller, "submit jobs", "a submit or an admin token")
     store = store_of(request)
-    # Refuse what is sure to fail before a long upload. A key may stand for a job that is queued.
+    # Refuse before a long upload. With a key, the request may repeat one that is queued.
     if not key:
         await run_in_threadpool(jobs.require_room, store, caller.owner)
     await bodies.require_disk(request, store)
@@ -73,7 +73,7 @@ async def get_job(
     job = await run_in_threadpool(jobs.get, store_of(request), job_id)
     if job.ended or not wait:
         return job
-    # In slices, to notice a client that has left.
+    # Wait a few seconds at a time, to notice a client that has disconnected.
     while (left_s := deadline - time.monotonic()) > 0 and not await request.is_disconnected():
         if await watcher.wait(job_id, min(left_s, 5)):
             break

@@ -24,7 +24,7 @@ _REPORT_FORMAT = Query(
     pattern=f"^(json|{'|'.join(render.REPORT_FORMATS)})$",
     json_schema_extra={"enum": ["json", *render.REPORT_FORMATS]},
 )
-# A model writes much of what these routes send, so no browser may take it for a page.
+# A model controls much of this content, so a browser must never render it as a page.
 _INERT = {"X-Content-Type-Options": "nosniff", "Content-Security-Policy": "sandbox"}
 
 
@@ -119,7 +119,7 @@ def _require_success(job: Job, hint: str) -> None:
     _require_end(job)
     if job.error:
         message = f"Job {job.id} failed ({job.error.code}): {job.error.message}"
-        # Apart, since the job's own hint may end in a config to paste.
+        # A blank line separates them, since the job's hint may end in a config to paste.
         raise Problem(422, "job_failed", message, f"{job.error.hint or ''}\n\n{hint}".lstrip())
     if job.status == "cancelled":
         raise Problem(422, "job_cancelled", f"Job {job.id} was cancelled.", hint)

@@ -1,4 +1,4 @@
-"""Who is calling, and what each scope may do."""
+"""Authentication, and what each token scope may do."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Keeps other sites' pages out. A model is a program, and any page can post a form to localhost."""
+"""Blocks CSRF and DNS rebinding. Any web page can post a model (a program) to localhost."""
 
 from contextlib import suppress
 from ipaddress import ip_address
@@ -15,7 +15,7 @@ from batchgauge_store.errors import Unavailable
 from batchgauge_store.store import Store
 
 
-class Guard:
+class OriginCheck:
     def __init__(self, app: ASGIApp, store: Store) -> None:
         self._app = app
         self._store = store
@@ -25,13 +25,13 @@ class Guard:
         problem = None
         if scope["type"] == "http":
             try:
-                problem = await self._objection(scope["method"], Headers(scope=scope))
+                problem = await self._refusal(scope["method"], Headers(scope=scope))
             except Unavailable as outage:
                 problem = None if scope["path"] == "/healthz" else as_problem(outage)
         await (problem.response() if problem else self._app)(scope, receive, send)
 
-    async def _objection(self, method: str, headers: Headers) -> Problem | None:
-        # A page whose own name now resolves to 127.0.0.1 is same-origin, but shows in Host.
+    async def _refusal(self, method: str, headers: Headers) -> Problem | None:
+        # DNS rebinding: the page counts as same-origin, but its name shows in Host.
         host = headers.get("host", "localhost")
         if not is_loopback(_hostname(host)) and not await self._tokens_in_use():
             return Problem(
@@ -49,7 +49,7 @@ class Guard:
         return refuse_origin(headers)
 
     async def _tokens_in_use(self) -> bool:
-        if not self._tokens_seen:  # There is no way back, so a yes can be remembered.
+        if not self._tokens_seen:  # Tokens can't be turned off again, so cache a yes.
             self._tokens_seen = await run_in_threadpool(tokens.in_use, self._store)
         return self._tokens_seen
 
@@ -61,9 +61,9 @@ def is_loopback(host: str) -> bool:
 
 
 def is_same_origin(headers: Headers) -> bool:
-    """Also true of a program, which sends no Origin."""
+    """Also true for clients other than browsers, which send no Origin."""
     origin = headers.get("origin")
-    # The browser's own word holds even behind a proxy that rewrites Host.
+    # Sec-Fetch-Site is right even behind a proxy that rewrites Host.
     if origin is None or headers.get("sec-fetch-site") == "same-origin":
         return True
     return origin.partition("://")[2].lower() == headers.get("host", "-").lower()

@@ -17,7 +17,7 @@ STALL_S = 120
 
 async def require_disk(request: Request, store: Store) -> None:
     size_bytes = _declared_size(request)
-    if size_bytes <= store.settings.max_upload_bytes:  # Otherwise the limit is the better reason.
+    if size_bytes <= store.settings.max_upload_bytes:  # Otherwise report the upload limit.
         await run_in_threadpool(store.folder.require_room, size_bytes)
 
 

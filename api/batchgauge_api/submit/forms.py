@@ -16,14 +16,14 @@ from batchgauge.config.yaml_reader import Guard, load_document
 from batchgauge.errors import InputError, LimitError
 from batchgauge.limits import MIB, Limits
 from batchgauge.quoting import quoted
-from batchgauge_api.problems import Problem, blaming
+from batchgauge_api.problems import Problem, errors_in_part
 from batchgauge_api.submit import bodies
 from batchgauge_api.submit.submission import Submission
 from batchgauge_store.blobs.local import SHA256_PATTERN, Incoming
 from batchgauge_store.store import Store
 
 MAX_SAMPLE_PARTS = 500
-"""Each is an open file until the job is committed."""
+"""Each sample holds a file descriptor until the job is committed."""
 
 _ENVELOPE_BYTES = MIB
 _EXAMPLE = "For example: `curl -F package=@model.pt -F config=@config.yaml URL/jobs`."
@@ -37,7 +37,7 @@ class JobRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     package: Sha256
-    # `parse_config` validates it, with better words.
+    # `parse_config` validates it, with clearer messages.
     config: SkipValidation[Config | str | None] = None
     samples: list[Sha256] = Field(default_factory=list)
     baseline: Sha256 | None = None
@@ -80,7 +80,7 @@ def _parse_json(body: bytearray, limits: Limits) -> Submission:
         first = error.errors()[0]
         place = quoted(".".join(map(str, first["loc"]))) if first["loc"] else "The body"
         raise InputError("invalid_request", f"{place}: {first['msg']}.", hint) from None
-    with blaming("config"):
+    with errors_in_part("config"):
         config = Config() if given.config is None else parse_config(document["config"], limits)
     filename = given.filename or given.package[:12]
     return Submission(given.package, filename, config, list(given.samples), given.baseline)
@@ -101,7 +101,7 @@ async def _read_multipart(request: Request, form: "_Form", boundary: bytes) -> S
 
 
 class _Form:
-    """Takes the parser's callbacks, and refuses a bad part as soon as it shows."""
+    """Handles the multipart parser's callbacks, and refuses a bad part as early as it can."""
 
     def __init__(self, store: Store, files: ExitStack) -> None:
         self.limits = store.settings.limits
@@ -133,7 +133,7 @@ class _Form:
         if not self._complete:
             raise FormParserError("it ends before its closing boundary")
         if not self._files["package"]:
-            with blaming("package"):
+            with errors_in_part("package"):
                 raise InputError("package_required", "The form has no `package` file.", _EXAMPLE)
         return Submission(
             self._files["package"][0],
@@ -179,7 +179,7 @@ class _Form:
             self._files[name].append(self._open_files.enter_context(self._folder.receive()))
 
     def _write(self, data: memoryview) -> None:
-        with blaming(self._name):
+        with errors_in_part(self._name):
             if self._name == "config":
                 Guard(self.limits).check(size=len(self._text) + len(data))
                 self._text += data
@@ -191,7 +191,7 @@ class _Form:
 
     def _end_part(self) -> None:
         name = self._name
-        with blaming(name):
+        with errors_in_part(name):
             if name == "config":
                 self._config = parse_config(bytes(self._text), self.limits)
                 return

@@ -1,4 +1,4 @@
-"""From the parts of a request to a queued job. Nothing is kept of a request that is refused."""
+"""Validates a submission and queues its job. A refused one leaves nothing stored."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from batchgauge.job import Job
 from batchgauge.packages import inspect_package
 from batchgauge.packages.samples import inspect_sample
 from batchgauge.quoting import quoted
-from batchgauge_api.problems import blaming
+from batchgauge_api.problems import errors_in_part
 from batchgauge_api.security.access import artifact_owner, forbidden
 from batchgauge_store.blobs import artifacts
 from batchgauge_store.blobs.local import Incoming
@@ -46,11 +46,11 @@ def submit(store: Store, caller: Grant, submission: Submission, key: str | None 
     if submission.config.priority > 0 and caller.scope != "admin":
         raise forbidden(caller, "set a `priority` above 0", "an admin token")
     idempotency = Idempotency(key, submission.digest()) if key else None
-    # First, because a repeat must succeed even if its baseline has gone since.
+    # Checked first: a repeated request must succeed even if its baseline was deleted.
     if idempotency and (job := jobs.find_repeat(store, caller.owner, idempotency)):
         return job
     config = _inspect(store, caller, submission)
-    with blaming("config"):
+    with errors_in_part("config"):
         baseline = _settle_baseline(store, config, submission.baseline)
     new = NewJob(
         caller.owner, config, submission.package, submission.samples, baseline, idempotency
@@ -71,9 +71,9 @@ def _inspect(store: Store, caller: Grant, submission: Submission) -> Config:
             return found
         raise jobs.artifact_missing(file)
 
-    with blaming("package"):
+    with errors_in_part("package"):
         package = inspect_package(path(submission.package), limits)
-    with blaming("config"):
+    with errors_in_part("config"):
         config = resolve_config(
             submission.config,
             package,
@@ -85,10 +85,10 @@ def _inspect(store: Store, caller: Grant, submission: Submission) -> Config:
         )
         _check_indexable(config)
     for number, sample in enumerate(submission.samples):
-        with blaming("samples", f"Sample {number}: "):
+        with errors_in_part("samples", f"Sample {number}: "):
             inspect_sample(path(sample), limits)
     if submission.baseline is not None:
-        with blaming("baseline", "The baseline: "):
+        with errors_in_part("baseline", "The baseline: "):
             inspect_package(path(submission.baseline), limits)
     return config
 
@@ -104,7 +104,7 @@ def _check_indexable(config: Config) -> None:
 
 
 def _settle_baseline(store: Store, config: Config, sent: Input | None) -> Input | None:
-    """The baseline's file. A branch that has a job becomes that job in `config`."""
+    """The baseline's file. In `config`, a branch is replaced by the job that it resolves to."""
     wanted = config.baseline
     if wanted is None:
         return sent

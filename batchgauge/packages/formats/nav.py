@@ -151,7 +151,7 @@ def _models(
 
 
 def _is_key(key: str) -> bool:
-    """Whether it is fit to be a key of the results, as all that Navigator writes are."""
+    """Whether it can be a key of the results. Every key that Navigator writes can."""
     return 0 < len(key) <= 100 and key.isprintable()
 
 

@@ -1,4 +1,4 @@
-"""What a CI system says of the change that it is building."""
+"""Reads the branch and commit from a CI system's environment."""
 
 import json
 from collections.abc import Mapping

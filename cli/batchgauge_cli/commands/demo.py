@@ -1,4 +1,4 @@
-"""`batchgauge demo`: a service of its own, used over HTTP as anyone would use it."""
+"""`batchgauge demo`: starts a temporary service, and profiles example models through it."""
 
 import os
 import signal
@@ -76,7 +76,7 @@ def _show_steps(console: Console, url: str, folder: Path) -> None:
 
 @contextmanager
 def _serving(folder: Path, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    # The settings of a real service in this shell must not lead the demo into its database.
+    # Drop this shell's settings, so that the demo never uses a real database.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("BATCHGAUGE_")}
     if sandbox := os.environ.get("BATCHGAUGE_SANDBOX"):
         environment["BATCHGAUGE_SANDBOX"] = sandbox

@@ -1,4 +1,4 @@
-"""Lay `submit`'s flags over a config file. Values stay as typed, for the schema to read."""
+"""Merge `submit`'s flags into a config. Values stay text, for the schema to parse."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ _RIVALS = {
 
 
 def overlay(config: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-    """`flags` is keyed by `key` or `section.key`. A flag beats the file, and its rival there."""
+    """`flags` is keyed by `key` or `section.key`. Each replaces the file's conflicting keys."""
     displaced = {_RIVALS.get(key) for key in flags}
     merged = {key: value for key, value in config.items() if key not in displaced}
     for path, value in flags.items():
@@ -30,7 +30,7 @@ def overlay(config: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, An
             merged[path] = value
         elif isinstance(present := merged.get(section) or {}, dict):
             merged[section] = present | {key: value}
-        # A section that is no mapping stays as it is, for the service to refuse by name.
+        # A section that is not a mapping is left for the service to report.
     return read_config(merged)
 
 

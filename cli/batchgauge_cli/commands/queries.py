@@ -14,7 +14,7 @@ from batchgauge_cli.commands.options import AsJson, JobId, Token, Url
 if TYPE_CHECKING:
     from batchgauge.client import Client
 
-# Someone is waiting at a prompt, and can ask again.
+# Short, since these commands are interactive.
 _RETRY_S = 3
 
 Filter = Annotated[str | None, typer.Option(metavar="TEXT", help="Only jobs with this one.")]
@@ -193,7 +193,7 @@ def _print_json(document: object) -> None:
 
 
 def _print_document(document: str) -> None:
-    """As UTF-8 whatever the locale, since it is mostly on its way to a file."""
+    """Writes UTF-8 in any locale, since the output is usually redirected to a file."""
     typer.echo(document.encode(), nl=not document.endswith("\n"))
 
 

@@ -14,12 +14,12 @@ from batchgauge_worker.devices import WorkerDevice, find_device, visible_gpus
 from batchgauge_worker.pool import WorkerPool
 from batchgauge_worker.settings import WorkerSettings
 
-# Someone is waiting at a terminal, and a job that is given back runs after the next start.
+# Short, since Ctrl-C should be quick. An interrupted job runs again on restart.
 _DRAIN_TIMEOUT_S = 5
 
 
 def require_torch() -> None:
-    """Only the child imports it, where its absence would be a traceback in a log."""
+    """Check for torch now, or its absence would show only as a traceback in a job's log."""
     if find_spec("torch") is None:
         raise ModuleNotFoundError(name="torch")
 
@@ -33,7 +33,7 @@ def serve_all(settings: Settings, host: str, port: int, device_names: Sequence[s
         settings = settings.model_copy(update={"default_device": "cpu"})
     upgrade(settings.database)
 
-    # BATCHGAUGE_URL is for the clients in the same shell. These workers have the folder.
+    # BATCHGAUGE_URL is meant for clients. These workers share the API's data folder.
     environment = {k: v for k, v in os.environ.items() if k != "BATCHGAUGE_URL"} | {
         "BATCHGAUGE_DATA_DIR": str(settings.data_dir),
         "BATCHGAUGE_DRAIN_TIMEOUT_S": str(

@@ -1,4 +1,4 @@
-"""The commands that run the service. Each imports its part late: the base install has none."""
+"""The server commands. They import lazily, as the base install lacks their libraries."""
 
 import json
 import signal
@@ -82,7 +82,7 @@ def worker(
     device: Annotated[str, typer.Option(help="cpu, cuda:N, GPU-<uuid> or MIG-<uuid>.")],
     data: Data = None,
 ) -> None:
-    """Run jobs on one device. SIGTERM lets the job in hand finish; a second one does not."""
+    """Run jobs on one device. SIGTERM lets the running job finish; a second one does not."""
     with _explained("worker"):
         from batchgauge_worker.main import run
 
@@ -197,7 +197,7 @@ def _open_store(data: Path | None) -> Iterator["Store"]:
 
 @contextmanager
 def _explained(extra: str) -> Iterator[None]:
-    """Turns what an operator can put right into a sentence and exit code 2."""
+    """Turns a configuration error into a message and exit code 2."""
     from pydantic import ValidationError
 
     from batchgauge.errors import BatchgaugeError

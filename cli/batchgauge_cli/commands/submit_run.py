@@ -1,4 +1,4 @@
-"""The course of `batchgauge submit`: send, follow, print, write the reports."""
+"""What `batchgauge submit` does: upload, wait, print the result, write the reports."""
 
 import os
 import signal
@@ -96,5 +96,5 @@ def _append(path: str, content: str) -> None:
         with Path(path).open("a", encoding="utf-8") as file:
             file.write(content)
     except OSError as error:
-        # Nobody asked for it by name, and inside a container the path may not exist.
+        # No flag asked for this file, and inside a container its path may not exist.
         note(f"Could not write to GitHub's {path}: {error.strerror}.")

@@ -1,4 +1,4 @@
-"""A job for people: the answer first, then what decided it, then where the time goes."""
+"""Prints a job in the terminal: its headline, then the report's sections."""
 
 import json
 from collections.abc import Iterator, Sequence

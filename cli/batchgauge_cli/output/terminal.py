@@ -1,4 +1,4 @@
-"""Consoles and tables on which a user's text stays text: no markup, and no escape sequences."""
+"""Rich consoles and tables that never read users' text as markup or escape sequences."""
 
 import os
 import sys

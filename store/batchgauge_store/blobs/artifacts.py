@@ -1,4 +1,4 @@
-"""Which artifacts exist, who sent them, and when they go.
+"""The artifact index: which files exist, who uploaded them, and garbage collection.
 
 A file is placed, used or removed only by a transaction that holds its row. So collection cannot
 take a file from under a new upload or a new job, whichever comes first.
@@ -32,7 +32,7 @@ def add_file(store: Store, path: Path, owner: str | None = None) -> str:
 
 
 def prepare(store: Store, files: Sequence[Incoming]) -> None:
-    """Do the slow part of placing, outside the transaction that will place the files.
+    """Sync the files to disk, before the transaction that moves them into place.
 
     Their rows are committed first: a crash then leaves a row to collect, never a stray file.
     """
@@ -60,7 +60,7 @@ def place(
 
 
 def hold(store: Store, connection: sa.Connection, sha256: str) -> bool:
-    """Whether the file is there. If so, it stays until the transaction ends."""
+    """Whether the file exists. If so, it is locked against collection until the commit."""
     row = sa.select(artifacts.c.sha256).where(artifacts.c.sha256 == sha256)
     held = connection.scalar(row.with_for_update(read=True, key_share=True))
     return held is not None and store.folder.path(sha256).is_file()
@@ -84,7 +84,7 @@ def reserve(store: Store, sha256: str, owner: str | None) -> Path | None:
 
 
 def end_grace(connection: sa.Connection, sha256: str) -> bool:
-    """For a job's output, which should go when the job does. False when it is not there."""
+    """Ends the grace period, so that an output is deleted with its job. False if missing."""
     statement = sa.update(artifacts).where(artifacts.c.sha256 == sha256)
     return connection.execute(statement.values(keep_until=now(connection))).rowcount > 0
 
@@ -104,7 +104,7 @@ def collect(store: Store, among: Collection[str] | None = None) -> int:
     for sha256 in candidates:
         this = artifacts.c.sha256 == sha256
         with store.database.write() as connection:
-            # Lock first, look second: only a later statement sees a job that has just committed.
+            # Check for users after locking: only a later statement sees a newly committed job.
             row = sa.select(artifacts.c.sha256).where(this).with_for_update(skip_locked=True)
             if connection.scalar(row) is None:
                 continue

@@ -1,4 +1,4 @@
-"""The folder of artifacts, named by SHA-256. A file in it is always whole."""
+"""The folder of artifacts, named by SHA-256. Files are added atomically."""
 
 import errno
 import fcntl
@@ -54,7 +54,7 @@ class ArtifactFolder:
 
 
 class Incoming:
-    """A file on its way in: written once, hashed on the way, and removed unless it is placed."""
+    """An upload in progress: hashed as it is written, and removed unless it is stored."""
 
     def __init__(self, folder: ArtifactFolder, descriptor: int, path: str) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -84,7 +84,7 @@ class Incoming:
                 self.write(chunk)
 
     def sync(self) -> None:
-        """The slow part of placing: flush the file, and check the twin that is stored, if any."""
+        """Flush the file to disk, and verify the stored file of the same hash, if there is one."""
         with _disk_errors_named(), suppress(FileNotFoundError):
             os.fsync(self._file.fileno())
             twin = self._folder.path(self.sha256)
@@ -95,7 +95,7 @@ class Incoming:
         target = self._folder.path(self.sha256)
         with _disk_errors_named():
             target.parent.mkdir(exist_ok=True)
-            # A sound twin stays: the sandbox of a running job may open that inode and no other.
+            # Keep an intact stored copy: a running job's sandbox allows only that inode.
             if self._twin_is_damaged or not target.exists():
                 self.path.replace(target)
             _sync_folder(target.parent)

@@ -16,8 +16,8 @@ from batchgauge_store.errors import DiskFull, Unavailable
 
 log = logging.getLogger(__name__)
 
-PATIENCE_S = 10
-"""The longest wait for a connection or a lock, and the longest silence inside a transaction."""
+TIMEOUT_S = 10
+"""The timeout for a connection, for a lock, and for an idle transaction."""
 
 
 class Database:
@@ -75,8 +75,8 @@ def upsert(connection: sa.Connection, table: sa.Table, key: dict[str, Any], **va
     connection.execute(statement.on_conflict_do_update(index_elements=list(key), set_=changes))
 
 
-def take_your_time(connection: sa.Connection) -> None:
-    """Lift the time limits for this transaction: a migration or a backup."""
+def disable_timeouts(connection: sa.Connection) -> None:
+    """Turn off this transaction's timeouts, for a migration or a backup."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
         connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
@@ -87,16 +87,16 @@ def _create_engine(url: sa.URL, connections: int) -> sa.Engine:
         "isolation_level": "AUTOCOMMIT",
         "pool_size": connections,
         "max_overflow": 0,
-        "pool_timeout": PATIENCE_S,
+        "pool_timeout": TIMEOUT_S,
         "pool_use_lifo": True,
         "hide_parameters": True,
     }
     if url.get_backend_name() == "sqlite":
         Path(url.database or "").parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        engine = sa.create_engine(url, connect_args={"timeout": PATIENCE_S}, **options)
+        engine = sa.create_engine(url, connect_args={"timeout": TIMEOUT_S}, **options)
         sa.event.listen(engine, "connect", _prepare_sqlite)
         return engine
-    timeouts = {"connect_timeout": 3, "tcp_user_timeout": PATIENCE_S * 1000, "keepalives_idle": 5}
+    timeouts = {"connect_timeout": 3, "tcp_user_timeout": TIMEOUT_S * 1000, "keepalives_idle": 5}
     url = url.set(drivername="postgresql+psycopg")
     engine = sa.create_engine(
         url, connect_args={**timeouts, **url.query}, pool_pre_ping=True, **options
@@ -112,8 +112,8 @@ def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
 
 def _prepare_postgres(connection: Any, _record: object) -> None:
     # A worker frozen inside a transaction would otherwise hold its locks for good.
-    connection.execute(f"SET idle_in_transaction_session_timeout = '{PATIENCE_S}s'")
-    connection.execute(f"SET lock_timeout = '{2 * PATIENCE_S}s'")
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{TIMEOUT_S}s'")
+    connection.execute(f"SET lock_timeout = '{2 * TIMEOUT_S}s'")
 
 
 def _as_outage(error: sa.exc.DBAPIError | sa.exc.TimeoutError) -> Unavailable | None:
@@ -125,7 +125,7 @@ def _as_outage(error: sa.exc.DBAPIError | sa.exc.TimeoutError) -> Unavailable | 
         return not_migrated()
     lost = getattr(error, "connection_invalidated", False)
     if lost or isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError):
-        # The driver's words name hosts and users, so they go to the log and not to the caller.
+        # The driver's message names hosts and users, so it is logged and not returned.
         log.warning("The database did not answer: %s", str(cause).partition("\n")[0])
         return Unavailable(
             "database_unavailable", "The database is not answering.", "Try again in a few seconds."

@@ -1,4 +1,4 @@
-"""Pages that hold still while rows are added: a token is the number of the last row seen."""
+"""Keyset pagination: a page token is the number of the last row seen."""
 
 import re
 from collections.abc import Sequence

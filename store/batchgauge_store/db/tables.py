@@ -1,4 +1,4 @@
-"""The schema. What must always hold of a job is a constraint here, not a habit of the code."""
+"""The tables. A job's invariants are enforced by constraints."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -27,7 +27,7 @@ from sqlalchemy import (
 from batchgauge.text import storable
 
 
-class Moment(TypeDecorator[datetime]):
+class UtcDateTime(TypeDecorator[datetime]):
     """A time in UTC, also on SQLite, which keeps no zone."""
 
     impl = DateTime(timezone=True)
@@ -42,7 +42,7 @@ class Moment(TypeDecorator[datetime]):
         return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
-class Words(TypeDecorator[str]):
+class SafeText(TypeDecorator[str]):
     """A text column that accepts any Python string."""
 
     impl = Text
@@ -71,39 +71,39 @@ def _where(condition: str) -> dict[str, Any]:
 
 def _job_id(*, primary_key: bool = True) -> Column[str]:
     job = ForeignKey("jobs.id", ondelete="CASCADE")
-    return Column("job_id", Words, job, primary_key=primary_key, nullable=False)
+    return Column("job_id", SafeText, job, primary_key=primary_key, nullable=False)
 
 
 jobs = Table(
     "jobs",
     metadata,
     Column("number", Serial, primary_key=True),
-    Column("id", Words, nullable=False, unique=True),
-    Column("name", Words, nullable=False),
-    Column("owner", Words, nullable=False),
-    Column("branch", Words),
-    Column("commit", Words),
+    Column("id", SafeText, nullable=False, unique=True),
+    Column("name", SafeText, nullable=False),
+    Column("owner", SafeText, nullable=False),
+    Column("branch", SafeText),
+    Column("commit", SafeText),
     Column("config", Json, nullable=False),
-    Column("device_kind", Words, nullable=False),
-    Column("gpu", Words),
+    Column("device_kind", SafeText, nullable=False),
+    Column("gpu", SafeText),
     # Minus the priority, so that one ascending index gives the order.
     Column("niceness", Integer, nullable=False),
-    Column("idempotency_key", Words),
-    Column("request_digest", Words),
-    Column("status", Words, nullable=False),
-    Column("stage", Words, nullable=False),
+    Column("idempotency_key", SafeText),
+    Column("request_digest", SafeText),
+    Column("status", SafeText, nullable=False),
+    Column("stage", SafeText, nullable=False),
     Column("progress", Double, nullable=False),
     Column("last_event", Integer, nullable=False),
     Column("attempts", Integer, nullable=False),
     Column("faults", Integer, nullable=False),
-    Column("worker_id", Words),
-    Column("device_id", Words),
-    Column("lease_ends_at", Moment),
-    Column("verdict", Words),
+    Column("worker_id", SafeText),
+    Column("device_id", SafeText),
+    Column("lease_ends_at", UtcDateTime),
+    Column("verdict", SafeText),
     Column("error", Json),
-    Column("created_at", Moment, nullable=False),
-    Column("started_at", Moment),
-    Column("finished_at", Moment),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("started_at", UtcDateTime),
+    Column("finished_at", UtcDateTime),
     UniqueConstraint("idempotency_key", "owner"),
     CheckConstraint(
         "status IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')", "known_status"
@@ -147,11 +147,11 @@ events = Table(
     metadata,
     _job_id(),
     Column("number", Integer, primary_key=True),
-    Column("status", Words, nullable=False),
-    Column("stage", Words, nullable=False),
+    Column("status", SafeText, nullable=False),
+    Column("stage", SafeText, nullable=False),
     Column("progress", Double, nullable=False),
     Column("attempts", Integer, nullable=False),
-    Column("time", Moment, nullable=False),
+    Column("time", UtcDateTime, nullable=False),
 )
 
 points = Table(
@@ -159,7 +159,7 @@ points = Table(
     metadata,
     Column("number", Serial, primary_key=True),
     _job_id(primary_key=False),
-    Column("place", Words, nullable=False),
+    Column("place", SafeText, nullable=False),
     Column("body", Text, nullable=False),
     UniqueConstraint("job_id", "place"),
 )
@@ -168,7 +168,7 @@ documents = Table(
     "documents",
     metadata,
     _job_id(),
-    Column("kind", Words, primary_key=True),
+    Column("kind", SafeText, primary_key=True),
     Column("body", Text, nullable=False),
     CheckConstraint("kind IN ('facts', 'audit', 'results')", "known_kind"),
 )
@@ -186,14 +186,14 @@ history = Table(
     metadata,
     Column("number", Serial, primary_key=True),
     _job_id(primary_key=False),
-    Column("name", Words, nullable=False),
-    Column("branch", Words),
-    Column("series", Words, nullable=False),
-    Column("model", Words, nullable=False),
-    Column("runner", Words, nullable=False),
+    Column("name", SafeText, nullable=False),
+    Column("branch", SafeText),
+    Column("series", SafeText, nullable=False),
+    Column("model", SafeText, nullable=False),
+    Column("runner", SafeText, nullable=False),
     Column("sample", BigInteger, nullable=False),
     Column("batch_size", BigInteger),
-    Column("time", Moment, nullable=False),
+    Column("time", UtcDateTime, nullable=False),
     Column("body", Text, nullable=False),
     Index("history_by_name", "name", "number"),
     Index("history_by_job", "job_id"),
@@ -203,26 +203,28 @@ history = Table(
 artifacts = Table(
     "artifacts",
     metadata,
-    Column("sha256", Words, primary_key=True),
+    Column("sha256", SafeText, primary_key=True),
     Column("size_bytes", BigInteger, nullable=False),
-    Column("keep_until", Moment, nullable=False),
+    Column("keep_until", UtcDateTime, nullable=False),
 )
 
-# Who has sent the bytes. Knowing a hash proves nothing: every report shows one.
+# Who has uploaded each file. Knowing a hash grants nothing, since reports show hashes.
 artifact_owners = Table(
     "artifact_owners",
     metadata,
-    Column("sha256", Words, ForeignKey("artifacts.sha256", ondelete="CASCADE"), primary_key=True),
-    Column("owner", Words, primary_key=True),
+    Column(
+        "sha256", SafeText, ForeignKey("artifacts.sha256", ondelete="CASCADE"), primary_key=True
+    ),
+    Column("owner", SafeText, primary_key=True),
 )
 
 job_files = Table(
     "job_files",
     metadata,
     _job_id(),
-    Column("role", Words, primary_key=True),
-    Column("name", Words, primary_key=True),
-    Column("sha256", Words, ForeignKey("artifacts.sha256"), nullable=False),
+    Column("role", SafeText, primary_key=True),
+    Column("name", SafeText, primary_key=True),
+    Column("sha256", SafeText, ForeignKey("artifacts.sha256"), nullable=False),
     CheckConstraint(
         "role IN ('package', 'sample', 'baseline', 'trace', 'timings', 'model')", "known_role"
     ),
@@ -233,48 +235,48 @@ IS_OUTPUT = job_files.c.role.in_(["trace", "timings", "model"])
 shares = Table(
     "shares",
     metadata,
-    Column("device_kind", Words, primary_key=True),
-    Column("owner", Words, primary_key=True),
+    Column("device_kind", SafeText, primary_key=True),
+    Column("owner", SafeText, primary_key=True),
     Column("device_s", Double, nullable=False),
-    Column("as_of", Moment, nullable=False),
+    Column("as_of", UtcDateTime, nullable=False),
 )
 
 workers = Table(
     "workers",
     metadata,
-    Column("id", Words, primary_key=True),
+    Column("id", SafeText, primary_key=True),
     Column("status", Json, nullable=False),
-    Column("started_at", Moment, nullable=False),
-    Column("last_seen_at", Moment, nullable=False),
+    Column("started_at", UtcDateTime, nullable=False),
+    Column("last_seen_at", UtcDateTime, nullable=False),
 )
 
 tokens = Table(
     "tokens",
     metadata,
-    Column("id", Words, primary_key=True),
-    Column("digest", Words, nullable=False, unique=True),
-    Column("owner", Words, nullable=False),
-    Column("scope", Words, nullable=False),
-    Column("created_at", Moment, nullable=False),
-    Column("revoked_at", Moment),
+    Column("id", SafeText, primary_key=True),
+    Column("digest", SafeText, nullable=False, unique=True),
+    Column("owner", SafeText, nullable=False),
+    Column("scope", SafeText, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("revoked_at", UtcDateTime),
     CheckConstraint("scope IN ('read', 'submit', 'worker', 'admin')", "known_scope"),
 )
 
 sessions = Table(
     "sessions",
     metadata,
-    Column("digest", Words, primary_key=True),
+    Column("digest", SafeText, primary_key=True),
     # Null for the admin token, which is a setting and has no row.
-    Column("token_id", Words, ForeignKey("tokens.id")),
-    Column("expires_at", Moment, nullable=False),
+    Column("token_id", SafeText, ForeignKey("tokens.id")),
+    Column("expires_at", UtcDateTime, nullable=False),
 )
 
 # Counters for /metrics. Counting jobs instead would be slow, and would fall when jobs are deleted.
 totals = Table(
     "totals",
     metadata,
-    Column("counter", Words, primary_key=True),
-    Column("device_kind", Words, primary_key=True),
-    Column("label", Words, primary_key=True),
+    Column("counter", SafeText, primary_key=True),
+    Column("device_kind", SafeText, primary_key=True),
+    Column("label", SafeText, primary_key=True),
     Column("value", Double, nullable=False),
 )

@@ -1,4 +1,4 @@
-"""A worker's side of a job: the claim, and the writes that its attempt number fences.
+"""Claiming a job, and a worker's writes to it. The attempt number is a fencing token.
 
 After `Unavailable`, repeat the call: a write whose answer was lost does no harm a second time.
 """
@@ -36,7 +36,7 @@ from batchgauge_store.results import history, outcomes
 from batchgauge_store.store import Store
 
 MAX_EVENTS = 25_000
-"""A child cannot fill the database with progress. Changes of status are always kept."""
+"""Caps a job's progress events. Changes of status are always stored."""
 
 _FORGOTTEN = JobError(
     code="worker_lost",
@@ -54,14 +54,14 @@ def claim(store: Store, worker: WorkerStatus) -> "Attempt | None":
     """Start the next job that fits. None when there is none, or the device has one already."""
     while True:
         with store.database.write() as connection:
-            # Claims take turns: who is next depends on what the one before has just started.
+            # Claims are serialised: the fair order depends on the previous claim.
             lock(connection, f"claim:{worker.device_kind}")
             occupant = transitions.locked(
                 connection, IS_RUNNING, jobs.c.device_id == worker.device_id
             )
             if occupant and occupant.worker_id != worker.id:
                 return None
-            if occupant:  # The answer to this worker's last claim was lost.
+            if occupant:  # This worker's last claim was committed, but the reply was lost.
                 transitions.interrupt(store, connection, occupant, _FORGOTTEN)
                 continue
             job_id = fairness.next_job(store, connection, worker, now(connection))
@@ -94,7 +94,7 @@ def _inputs(connection: sa.Connection, job_id: str) -> dict[str, list[str]]:
 
 @dataclass
 class Attempt:
-    """One run of a job. Once it is over, every write but the ending raises `AttemptOver`."""
+    """One run of a job. Once it is over, writes raise `AttemptOver`, but for the final one."""
 
     store: Store = field(repr=False)
     job_id: str
@@ -123,7 +123,7 @@ class Attempt:
                 transitions.announce(connection, job, stage=stage, progress=progress)
 
     def save_point(self, point: Point) -> None:
-        """A second point at one place replaces the first, and keeps its turn."""
+        """A point with the same key replaces the earlier one, and keeps its position."""
         place = json.dumps([point.model, point.runner, point.sample, point.batch_size])
         key = {"job_id": self.job_id, "place": hashlib.sha256(place.encode()).hexdigest()[:24]}
         with self._writing() as (connection, _):
@@ -173,7 +173,7 @@ class Attempt:
             transitions.end(self.store, connection, job, "succeeded", verdict=verdict)
 
     def release(self, cause: JobError, *, fault: bool = True) -> None:
-        """Give the job back. Too many faults fail it; a planned stop is no fault."""
+        """Requeue the job, or fail it after too many faults. A planned stop is not a fault."""
         with self.store.database.write() as connection:
             job = transitions.locked(connection, *self._fence)
             if job is None:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from batchgauge.job import QueuePlace, Worker
 from batchgauge_store.db.database import insert, now
-from batchgauge_store.db.tables import IS_QUEUED, IS_RUNNING, Words, jobs, shares
+from batchgauge_store.db.tables import IS_QUEUED, IS_RUNNING, SafeText, jobs, shares
 from batchgauge_store.queue.workers import WorkerStatus, fits, read_workers, takes_jobs
 from batchgauge_store.store import Store
 
@@ -38,7 +38,7 @@ def next_job(
     store: Store, connection: sa.Connection, worker: WorkerStatus, moment: datetime
 ) -> str | None:
     """Reads one job of each owner, so a long queue costs no more than a short one."""
-    device_name = sa.literal(worker.device_name.lower(), Words)
+    device_name = sa.literal(worker.device_name.lower(), SafeText)
     # Unlike LIKE, this gives % and _ in a user's text no meaning.
     name_fits = sa.func.replace(device_name, jobs.c.gpu, "") != device_name
     first_of_owner = (
@@ -95,7 +95,7 @@ def places(
 
 
 def _line(store: Store, connection: sa.Connection) -> list[tuple[str, Route]]:
-    """What `next_job` would choose, again and again, if every job took one turn."""
+    """The order in which `next_job` would pick the jobs, if each had the assumed cost."""
     columns = (jobs.c.id, jobs.c.number, jobs.c.owner, jobs.c.niceness)
     query = sa.select(*columns, jobs.c.device_kind, jobs.c.gpu).where(IS_QUEUED)
     waiting = connection.execute(query.order_by(jobs.c.niceness, jobs.c.number)).all()

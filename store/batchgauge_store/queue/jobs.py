@@ -1,4 +1,4 @@
-"""A client's side of a job: create it, read it, cancel it, delete it."""
+"""Create, list, cancel and delete jobs."""
 
 import secrets
 from collections.abc import Collection, Sequence
@@ -85,7 +85,7 @@ def create(store: Store, new: NewJob) -> Job:
                 for index, file in enumerate(group)
             ]
             connection.execute(sa.insert(job_files), links)
-        # Before the commit: after it, no fault may keep the client from learning of its job.
+        # Read before the commit, so that no later error can hide the new job from the client.
         [answer] = _answers(store, connection, [job])
     wake_for(store, job.device_kind, job.gpu)
     return answer
@@ -188,7 +188,7 @@ def delete(store: Store, job_id: str) -> None:
         _stop(store, connection, job_id)
         hashes = connection.scalars(files).all()
         connection.execute(sa.delete(jobs).where(jobs.c.id == job_id))
-    with suppress(Unavailable):  # The job is gone, and the next sweep takes its files.
+    with suppress(Unavailable):  # Maintenance will collect its files later.
         artifacts.collect(store, among=hashes)
 
 

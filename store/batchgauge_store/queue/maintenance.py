@@ -1,4 +1,4 @@
-"""Background upkeep: take jobs back from lost workers, and remove what has expired."""
+"""Background maintenance: requeue the jobs of lost workers, and delete expired data."""
 
 import logging
 import threading
@@ -20,11 +20,11 @@ log = logging.getLogger(__name__)
 _WORKER_LOST = JobError(
     code="worker_lost",
     message="The job's worker stopped answering.",
-    hint="See the workers' logs. A model that brings its host down does so on every attempt.",
+    hint="See the workers' logs. A model that crashes its host does so on every attempt.",
 )
 
 
-class LeaseSweep:
+class LeaseReaper:
     """Requeues expired leases, but only after a full lease of unbroken contact with the database.
 
     Workers cannot renew during an outage, so right after one every healthy lease looks expired.
@@ -73,9 +73,9 @@ def tidy(store: Store) -> None:
 
 
 @contextmanager
-def sweeping(store: Store, *, tidying: bool = False) -> Iterator[None]:
-    """Sweep leases, and optionally tidy, on threads that end with the block."""
-    leases = LeaseSweep(store)
+def run_maintenance(store: Store, *, tidying: bool = False) -> Iterator[None]:
+    """Requeue expired leases, and optionally delete expired data, on background threads."""
+    leases = LeaseReaper(store)
     chores: list[tuple[Callable[[], None], float]] = [(leases, leases.interval_s)]
     if tidying:
         chores.append((lambda: tidy(store), 2 * store.settings.lease_s))
@@ -98,5 +98,5 @@ def _repeat(chore: Callable[[], None], interval_s: float, stop: threading.Event)
         except Unavailable as outage:
             log.debug("Upkeep waits: %s", outage.message)
         except Exception:
-            log.exception("Upkeep failed, and will be tried again.")
+            log.exception("Maintenance failed, and will be retried.")
         stop.wait(interval_s)

@@ -17,7 +17,7 @@ WAKE_TASK = "batchgauge.wake"
 
 
 def queue_name(device_id: str) -> str:
-    """One queue for each device: on a shared one, the wrong worker would swallow wake-ups."""
+    """Each device has its own queue, so that no other worker consumes its wake-ups."""
     return "batchgauge-" + re.sub(r"[^A-Za-z0-9-]", "_", device_id)
 
 
@@ -82,5 +82,5 @@ class Waker:
             # A new connection each time, because a kept one may have outlived its broker.
             with self._app.connection_for_write(transport_options=impatient) as connection:
                 self._app.send_task(WAKE_TASK, queue=queue_name(device_id), connection=connection)
-        except Exception as error:  # Each transport has its own errors, and none of them matters.
+        except Exception as error:  # Transports raise their own errors. Workers also poll.
             log.warning("Could not wake %s, which will find the job itself: %s", device_id, error)

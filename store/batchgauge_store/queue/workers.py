@@ -1,4 +1,4 @@
-"""The workers: what each says of itself, whether it is alive, and which to wake."""
+"""The registry of workers: their status, their liveness, and which to wake."""
 
 import logging
 from datetime import timedelta

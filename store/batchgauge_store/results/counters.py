@@ -1,4 +1,4 @@
-"""Counters that only rise, kept in the transactions whose work they count."""
+"""Monotonic counters, updated in the transactions whose work they count."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -16,7 +16,7 @@ WAIT_BUCKETS_S = (0.1, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0, float("
 def add(
     connection: sa.Connection, device_kind: str, amounts: Mapping[tuple[Counter, str], float]
 ) -> None:
-    """Raise each (counter, label). Call it last: every worker wants these rows."""
+    """Increase each (counter, label). Call it last, since all workers lock these rows."""
     statement = insert(connection, totals)
     connection.execute(
         statement.on_conflict_do_update(

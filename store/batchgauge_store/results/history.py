@@ -38,7 +38,7 @@ class HistoryRow(Record):
     branch: str | None
     commit: str | None
     verdict: Verdict | None
-    series: str = Field(description="Equal for the rows that may share a line.")
+    series: str = Field(description="Equal for rows that can be compared.")
     series_label: str = Field(description="The series in words. Unique to it.")
     setup: str = Field(description="Equal for the same device model, versions and settings.")
     device: str
@@ -86,7 +86,7 @@ def record(
     sample_hashes: Sequence[str],
 ) -> None:
     environment = facts.environment
-    # Without defaults, so that a key added by a later release does not break every line.
+    # Without defaults, so that a key added by a later release starts no new series.
     config = Config.model_validate(job.config)
     settings = config.model_dump(mode="json", exclude=_NEUTRAL_KEYS, exclude_defaults=True)
     setup = _digest(settings, environment.model_dump(include=_SETUP_FACTS))
@@ -158,7 +158,7 @@ def list_rows(
 
 
 def list_series(store: Store, name: str, *, branch: str | None = None) -> list[Series]:
-    """The lines that a name has, the most recently continued first."""
+    """A name's series, the most recently updated first."""
     groups = sa.select(sa.func.max(history.c.number).label("last"), sa.func.count().label("size"))
     groups = groups.where(history.c.name == name).group_by(history.c.series)
     if branch:
@@ -171,7 +171,7 @@ def list_series(store: Store, name: str, *, branch: str | None = None) -> list[S
 
 
 def list_names(store: Store, limit: int = 500) -> list[Name]:
-    """The names that have a history, the most recently continued first."""
+    """The names that have a history, the most recently updated first."""
     last_time = sa.func.max(jobs.c.finished_at)
     names = sa.select(jobs.c.name, sa.func.count(), last_time).where(HAS_SUCCEEDED)
     query = names.group_by(jobs.c.name).order_by(last_time.desc()).limit(limit)

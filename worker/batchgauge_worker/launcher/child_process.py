@@ -59,7 +59,7 @@ class ForkServer:
                 log, log_end = _pipe(reader=ours, writer=theirs)
                 lifeline_end, _ = _pipe(reader=theirs, writer=lifeline)
                 held = [] if device_lock is None else [device_lock]
-                with suppress(ConnectionError):  # Reading the answer reports it.
+                with suppress(ConnectionError):  # Reading the reply raises the error.
                     socket.send_fds(
                         self.control, [order], [events_end, log_end, lifeline_end, *held]
                     )
@@ -100,7 +100,7 @@ class ChildProcess:
             self._selector.register(descriptor, selectors.EVENT_READ, sink)
 
     def read(self, timeout_s: float) -> bool:
-        """Passes on what has arrived, and notes the child's end. False when nothing had."""
+        """Forwards the child's output, and records its exit. False when there was none."""
         ready = self._selector.select(timeout_s)
         for key, _ in ready:
             if key.data is None:

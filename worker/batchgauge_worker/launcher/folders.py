@@ -1,4 +1,4 @@
-"""A worker's own folder, which goes when the worker does, even after `kill -9`."""
+"""A worker's scratch folder. One left by a killed worker is removed by the next."""
 
 import fcntl
 import os
@@ -21,7 +21,9 @@ def own_folder(parent: Path) -> Iterator[Path]:
     parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         with _opened(parent) as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)  # Nobody may find the new folder not yet locked.
+            fcntl.flock(
+                turn, fcntl.LOCK_EX
+            )  # Stops another worker from removing the new folder before it is locked.
             for other in parent.glob("worker-*"):
                 with suppress(OSError), _opened(other) as descriptor:
                     if try_lock(descriptor):

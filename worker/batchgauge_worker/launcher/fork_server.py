@@ -68,7 +68,7 @@ def serve(control: socket.socket, setup: Setup) -> None:
     if gpu:
         _make_device_files()
     rules = shared_rules(gpu=gpu, extra=setup.readable, hidden=setup.hidden)
-    gc.freeze()  # A collection in the child would otherwise copy every page of torch's objects.
+    gc.freeze()  # Or garbage collection in the child would copy every page of torch's objects.
     while True:
         order, descriptors, _, _ = socket.recv_fds(control, 1, 4)
         if not order:
@@ -79,7 +79,9 @@ def serve(control: socket.socket, setup: Setup) -> None:
             control.close()
             _be_child(child, setup, rules, order, events, log, lifeline)
         with suppress(OSError):
-            os.setpgid(pid, pid)  # The child does too: whichever runs first, the group exists.
+            os.setpgid(
+                pid, pid
+            )  # The child also calls this, so the group exists whichever runs first.
         for descriptor in (events, log, *device_lock):
             os.close(descriptor)
         with suppress(ConnectionError):
@@ -96,7 +98,7 @@ def _make_device_files() -> None:
 
 
 def _outlast(pid: int, lifeline: int) -> int:
-    """Waits for the child to end or the worker to let go, then ends the child's whole group."""
+    """Waits until the child exits or the worker closes its pipe, then kills the whole group."""
     ended = status = 0
     while not ended and not select.select([lifeline], [], [], 0.1)[0]:
         ended, status = os.waitpid(pid, os.WNOHANG)
@@ -178,4 +180,4 @@ def _send(descriptor: int, record: Record) -> None:
 if __name__ == "__main__":
     with suppress(ConnectionError):
         serve(socket.socket(fileno=int(sys.argv[1])), Setup(**json.loads(sys.argv[2])))
-    os._exit(0)  # Unloading torch takes longer than anyone should wait.
+    os._exit(0)  # Skip the interpreter's shutdown, which is slow with torch loaded.

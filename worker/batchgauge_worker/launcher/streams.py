@@ -1,4 +1,4 @@
-"""What a child sends, which is validated and bounded here before anyone else sees it."""
+"""Validates a child's events and log, and enforces their size limits."""
 
 from collections.abc import Callable
 
@@ -74,7 +74,7 @@ class LogStream:
         self._tail = b""
 
     @property
-    def last_words(self) -> str:
+    def last_lines(self) -> str:
         # The stack that Python dumps on a fatal signal is ours, and says little about the model.
         text = self._tail.decode(errors="replace").partition("Fatal Python error")[0]
         return "\n".join(text.strip().splitlines()[-5:])[-2000:]

@@ -1,4 +1,4 @@
-"""Runs jobs on one device, each in a confined child under watch.
+"""Runs jobs on one device, each in a sandboxed child process with resource limits.
 
 This needs no database, broker or network, so scripts and benchmarks use it directly:
 
@@ -55,7 +55,7 @@ class ChildOptions:
 
 
 class Supervisor:
-    """Owns `folder`. Entering starts the fork server and proves the sandbox on the device."""
+    """Owns `folder`. Entering starts the fork server and tests the sandbox on the device."""
 
     def __init__(
         self, device: WorkerDevice, folder: Path, options: ChildOptions | None = None
@@ -85,7 +85,7 @@ class Supervisor:
         return self._server is not None and self._server.alive
 
     def start(self) -> ForkServer:
-        """Does nothing while the fork server lives."""
+        """Does nothing if the fork server is already running."""
         if self._server is not None and self._server.alive:
             return self._server
         self.close()
@@ -157,7 +157,7 @@ class Supervisor:
         if error is not None:
             return error
         error = events.end.error if events.end else _crash(child.exit_code or 0, log)
-        # A write that was refused shows up as whatever the model's library made of it.
+        # A write over the disk limit surfaces as some error of the model's library.
         return error and (watchdogs.check_folder() or error)
 
     def _prove(self, server: ForkServer) -> None:
@@ -171,7 +171,7 @@ class Supervisor:
         if not answer.endswith(b"\n"):
             raise WorkerError(
                 "device_unusable",
-                f"A first operation on {self.device.id} failed:\n{log.last_words}\n",
+                f"A first operation on {self.device.id} failed:\n{log.last_lines}\n",
                 "Check that this torch build supports the device and its driver. If it works with "
                 "BATCHGAUGE_SANDBOX=off, add what it needs to BATCHGAUGE_CHILD_READABLE.",
             )
@@ -192,7 +192,7 @@ class Supervisor:
         self._inputs.mkdir()
 
     def _pin(self, upload: Upload) -> Upload:
-        """The sandbox admits an inode, and a new upload of the same bytes may replace the file."""
+        """Hard-links the upload: the sandbox allows an inode, and a re-upload may replace it."""
         path = upload.path.resolve()
         link = Path(tempfile.mkdtemp(dir=self._inputs), path.name)
         with suppress(OSError):  # On another file system, the file is used where it is.
@@ -249,8 +249,8 @@ def _crash(exit_code: int, log: LogStream) -> JobError:
     if exit_code < 0:
         how = f"was ended by signal {-exit_code} ({signal.strsignal(-exit_code)})"
     message = f"The profiling process {how} before the job was done."
-    if log.last_words:
-        message += f" Its last output:\n{log.last_words}"
+    if log.last_lines:
+        message += f" Its last output:\n{log.last_lines}"
     hint = "The job's log has the rest. Check that the model runs in plain PyTorch."
     if exit_code == -signal.SIGKILL:
         hint = "The machine most likely ran out of memory. Use smaller batches or inputs."

@@ -1,4 +1,4 @@
-"""The limits on a running child that only looking can enforce: time, memory, files, processes."""
+"""The limits on a child that are enforced by polling: time, memory, files and processes."""
 
 import os
 import time
@@ -13,8 +13,8 @@ from batchgauge.limits import MIB
 
 MAX_PROCESSES = 512
 _BLOCK = 4096
-_LOOK_EVERY_S = 0.25
-# Looking shares the CPU with a measurement, so a slow look is followed by a long pause.
+_CHECK_EVERY_S = 0.25
+# A check competes with the measurement for CPU, so a slow one lengthens the pause.
 _MAX_SHARE_OF_TIME = 0.01
 
 
@@ -33,7 +33,7 @@ class Watchdogs:
         self._max_memory = max_memory
         self._max_folder = max_folder
         self._deadline = time.monotonic() + timeout_s
-        self._next_look = time.monotonic() + _LOOK_EVERY_S
+        self._next_check = time.monotonic() + _CHECK_EVERY_S
 
     def check(self) -> JobError | None:
         now = time.monotonic()
@@ -43,12 +43,12 @@ class Watchdogs:
                 message=f"The job was stopped at its time limit of {self._timeout_s:g} s.",
                 hint="Raise timeout_s, measure fewer points, or look for a loop that never ends.",
             )
-        if now < self._next_look:
+        if now < self._next_check:
             return None
         cpu_time = time.thread_time()
         error = self._check_processes() or self.check_folder()
         pause = (time.thread_time() - cpu_time) / _MAX_SHARE_OF_TIME
-        self._next_look = now + min(max(pause, _LOOK_EVERY_S), 2)
+        self._next_check = now + min(max(pause, _CHECK_EVERY_S), 2)
         return error
 
     def check_folder(self) -> JobError | None:

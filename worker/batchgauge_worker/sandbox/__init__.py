@@ -1,4 +1,4 @@
-"""Confines the child with Landlock and seccomp, and says which protections took hold."""
+"""Sandboxes the child with Landlock and seccomp, and reports which protections apply."""
 
 import os
 import sys

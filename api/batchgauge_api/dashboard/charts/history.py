@@ -70,7 +70,7 @@ def history_chart(lines: Sequence[Line], measure: Measure) -> Chart | None:
         note="Click a point to open its job; drag to zoom, and double-click to zoom out."
         + (f" {joined}; rings are the others." if len(branches) > 1 else ""),
         x=Axis(title="When the job ended (UTC)", scale="date"),
-        # From zero a 5% step would vanish, and fitted tightly any noise would look like one.
+        # An axis from zero would hide a 5% step, and a tight one would magnify noise.
         y=Axis(title=f"{measure.title} ({unit})", span=(0.8 * min(values), 1.1 * max(values))),
         series=series,
         height_px=360,

@@ -1,4 +1,4 @@
-"""What a chart shows, as plain data. `static/charts.js` gives it its looks."""
+"""A chart as plain data. `static/charts.js` draws and styles it."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -11,7 +11,7 @@ COLOURS = 8
 
 class Axis(BaseModel):
     title: str
-    """With the unit, always."""
+    """Always includes the unit."""
     scale: Literal["linear", "log", "date"] = "linear"
     ticks: list[tuple[float, str]] | None = None
     span: tuple[float, float] | None = None

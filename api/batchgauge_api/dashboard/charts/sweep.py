@@ -36,7 +36,7 @@ def sweep_charts(report: Report) -> list[Chart]:
 
 
 def _lines(points: Sequence[Point]) -> dict[str, _Line]:
-    """A line for each runner and sample while colours last, else one for each runner."""
+    """A line for each runner and sample, or for each runner if there are too few colours."""
     runs = {(point.model, point.runner) for point in points}
     with_model = len(runs) > len({runner for _, runner in runs})
     sweeps = len({(point.model, point.runner, point.sample) for point in points})
