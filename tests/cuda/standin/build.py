@@ -13,6 +13,7 @@ SOURCES = Path(__file__).parent
 PACKAGES = Path(sysconfig.get_path("platlib"))
 CUDA_HEADERS = PACKAGES / "nvidia/cu13/include"
 RUNTIME = "libstandin_runtime.so"
+CUDNN = "libcudnn.so.9"
 NVML = "libnvidia-ml.so.1"
 VALUES = "libstandin_values.so"
 
@@ -22,8 +23,9 @@ _CALLERS = (
     "torch/lib/libtorch_*.so",
     "onnxruntime/capi/libonnxruntime_providers_cuda.so",
 )
-_RUNTIME_CALL = re.compile(r"__cuda|cuda[A-Z]|cublas|cudnn(Create|Destroy|SetStream)$")
+_RUNTIME_CALL = re.compile(r"__cuda|cuda[A-Z]|cublas")
 _NEEDS_NO_CARD = re.compile(r"cudaGetError|cublasGetStatus")
+_CUDNN_NOT_SUPPORTED = 3000
 _LAUNCHES = re.compile(r"cudaLaunch|cublas.*([gG]emm|gemv|[dD]ot)|cublasLtMatmul$")
 
 
@@ -58,12 +60,17 @@ def _compile(folder: Path) -> None:
     driver |= set(re.findall(r"\bcu[A-Z]\w+", (CUDA_HEADERS / "cuda.h").read_text()))
     (folder / "runtime_stubs.c").write_text(_stubs(runtime))
     (folder / "driver_stubs.c").write_text(_stubs(driver))
+    cudnn = {name for name in called if re.match("cudnn[A-Z]", name)}
+    (folder / "cudnn_stubs.c").write_text(_stubs(cudnn, _CUDNN_NOT_SUPPORTED))
 
     parts = ("context.c", "properties.c", "memory.c", "queue.c", "cublas.c")
     library("libstandin_card.so", SOURCES / "card.c")
     library(NVML, SOURCES / "nvml.c", "-lstandin_card")
     library(RUNTIME, *(SOURCES / part for part in parts), "runtime_stubs.c", "-lstandin_card")
     library("libcuda.so.1", SOURCES / "driver.c", "driver_stubs.c", "-Wl,-soname,libcuda.so.1")
+    # Its name and symbol versions are the real one's, so that nothing goes on to load that.
+    as_cudnn = (f"-I{PACKAGES}/nvidia/cudnn/include", f"-Wl,-soname,{CUDNN},--default-symver")
+    library(CUDNN, SOURCES / "cudnn.c", "cudnn_stubs.c", *as_cudnn)
     torch = PACKAGES / "torch"
     against_torch = ("-isystem", torch / "include", f"-L{torch}/lib", "-ltorch_cpu", "-lc10")
     library(VALUES, "-std=c++20", SOURCES / "values.cpp", *against_torch, compiler="g++")
@@ -75,11 +82,11 @@ def _undefined_symbols() -> set[str]:
     return set(re.findall(r" U (\w+)", listing))
 
 
-def _stubs(names: set[str]) -> str:
-    """Functions that only succeed. They are weak, so a C file's own definition wins."""
+def _stubs(names: set[str], status: int = 0) -> str:
+    """Functions that only answer. They are weak, so a C file's own definition wins."""
     lines = ["int standin_launch(void);"]
     for name in sorted(names):
-        result = "standin_launch()" if _LAUNCHES.match(name) else "0"
+        result = "standin_launch()" if _LAUNCHES.match(name) else status
         lines.append(f"__attribute__((weak)) int {name}(void) {{ return {result}; }}")
     return "\n".join(lines) + "\n"
 

@@ -48,6 +48,7 @@ static void count_context(void) {
 
 /* It takes no lock, since a process may be stopped or killed at any moment. */
 card_context *standin_open_context(void) {
+    if (card->settings.prohibited) return NULL;
     if (card->settings.exclusive && card->settings.other_processes) return NULL;
     int slots = card->settings.exclusive ? 1 : MAX_CONTEXTS;
     for (card_context *slot = card->contexts; slot < card->contexts + slots; slot++) {

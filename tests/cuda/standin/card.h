@@ -29,6 +29,7 @@ typedef struct {
     int64_t memory_bytes;
     int64_t kernel_ns;
     int64_t exclusive;
+    int64_t prohibited;
     int64_t mig;
     int64_t other_processes;
     int64_t throttle_reasons;

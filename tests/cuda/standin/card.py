@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.cuda.standin.build import RUNTIME
+from tests.cuda.standin.build import CUDNN, RUNTIME
 
 UUID = "GPU-aaaaaaaa-0000-0000-0000-000000000000"
 CHILD_MODULE = "tests.cuda.standin.child"
@@ -13,7 +13,7 @@ CHILD_VARIABLES = ("LD_PRELOAD", "STANDIN_CARD")
 THROTTLE_REASONS = {"sw_power_cap": 0x04, "hw_slowdown": 0x08, "sw_thermal_slowdown": 0x20}
 
 # As in card.h.
-_SETTINGS = struct.Struct("7q")
+_SETTINGS = struct.Struct("8q")
 _COUNTS = struct.Struct("3q")
 _FILE_BYTES = 4096
 
@@ -32,7 +32,7 @@ class Card:
         with file.open("r+b") as opened:
             self._memory = mmap.mmap(opened.fileno(), _FILE_BYTES)
         self.environment = {
-            "LD_PRELOAD": str(libraries / RUNTIME),
+            "LD_PRELOAD": f"{libraries / RUNTIME}:{libraries / CUDNN}",
             "LD_LIBRARY_PATH": str(libraries),
             "STANDIN_CARD": str(file),
             "CUDA_VISIBLE_DEVICES": UUID,
@@ -49,6 +49,7 @@ class Card:
         memory_mib: int = 80 * 1024,
         kernel_us: float = 5,
         exclusive: bool = False,
+        prohibited: bool = False,
         mig: bool = False,
         other_processes: int = 0,
         throttle: str | None = None,
@@ -62,6 +63,7 @@ class Card:
             memory_mib << 20,
             round(kernel_us * 1000),
             exclusive,
+            prohibited,
             mig,
             other_processes,
             THROTTLE_REASONS[throttle] if throttle else 0,

@@ -4,7 +4,7 @@
 #include "card.h"
 
 enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7 };
-enum { MODE_DEFAULT = 0, MODE_EXCLUSIVE_PROCESS = 3 };
+enum { MODE_DEFAULT = 0, MODE_PROHIBITED = 2, MODE_EXCLUSIVE_PROCESS = 3 };
 enum { WATTS = 300, THROTTLED_MHZ = 900, MIG_SLOTS = 7 };
 /* Above Linux's highest pid, so never one of ours. */
 enum { FIRST_FOREIGN_PID = 5000000, FOREIGN_BYTES = 1 << 30 };
@@ -64,6 +64,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(device *d, unsigned slot, device **found
 }
 
 int nvmlDeviceGetComputeMode(device *d, unsigned *mode) {
+    if (standin_settings()->prohibited) return give(mode, MODE_PROHIBITED);
     return give(mode, standin_settings()->exclusive ? MODE_EXCLUSIVE_PROCESS : MODE_DEFAULT);
 }
 
