@@ -78,6 +78,8 @@ class ClaimLoop:
         if disk_is_full(self.supervisor.folder):
             raise _NotNow("Its disk is full.")
         if not self.supervisor.ready:
+            if self.supervisor.device.is_taken():
+                raise _NotNow("Another process holds its GPU, which allows only one at a time.")
             self.supervisor.start()
             self._announce()
         self._wait_for_others()

@@ -40,6 +40,10 @@ class WorkerDevice:
     def processes(self) -> list[GpuProcess]:
         return (self.gpu and self.gpu.processes()) or []
 
+    def is_taken(self) -> bool:
+        """Whether a new process would be refused a CUDA context."""
+        return bool(self.gpu and self.gpu.compute_mode() == "exclusive" and self.processes())
+
 
 def visible_gpus() -> list[Gpu]:
     """The GPUs that CUDA_VISIBLE_DEVICES leaves, in its order. Numbers are `nvidia-smi`'s."""
