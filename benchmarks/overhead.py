@@ -17,9 +17,9 @@ from harness.profiler import Profiler, open_profiler
 
 
 def against_plain_timer(
-    profiler: Profiler, path: Path, config: dict[str, Any], pairs: int, figure: str = "avg_latency"
+    profiler: Profiler, path: Path, config: dict[str, Any], pairs: int
 ) -> tuple[float, list[float]]:
-    """The plain timer's median figure, and each pair's ratio of ours to it."""
+    """The plain timer's median latency, and each pair's ratio of ours to it."""
     order = random.Random(0)
     plain, ratios = [], []
     for _ in range(pairs):
@@ -27,7 +27,7 @@ def against_plain_timer(
         for is_plain in order.sample([True, False], 2):
             outcome = profiler.run(path, config | PLAIN if is_plain else config)
             assert outcome.error is None, outcome.error
-            ms[is_plain] = getattr(outcome.report.points[0], figure)
+            ms[is_plain] = outcome.report.points[0].avg_latency
         plain.append(ms[True])
         ratios.append(ms[False] / ms[True])
     return statistics.median(plain), ratios

@@ -1,7 +1,7 @@
 """The real child, plus the plain timing loop that its figures are held against.
 
 A job labelled `timer: plain` skips the product: it times the model with a bare `perf_counter`
-loop on a CPU, or with CUDA events on a GPU, and answers with one point.
+loop on the CPU, and answers with one point.
 """
 
 import statistics
@@ -26,13 +26,12 @@ def run(request: Request, emit: Emit) -> None:
         return child.run(request, emit)
     if config.threads:
         torch.set_num_threads(config.threads)
-    model = torch.jit.load(request.package.path, map_location=config.target_device)
+    model = torch.jit.load(request.package.path)
     assert config.inputs and config.inputs[0].shape
-    x = torch.randn([int(size) for size in config.inputs[0].shape], device=config.target_device)
-    timer = _cuda_events if x.is_cuda else _bare_loop
+    x = torch.randn([int(size) for size in config.inputs[0].shape])
     with torch.inference_mode():
-        timer(model, x, 200)
-        latencies = timer(model, x, config.stabilization_windows * config.window_size)
+        _bare_loop(model, x, 200)
+        latencies = _bare_loop(model, x, config.stabilization_windows * config.window_size)
     point = Point(
         model="torchscript",
         runner="plain",
@@ -53,15 +52,3 @@ def _bare_loop(model: torch.nn.Module, x: torch.Tensor, calls: int) -> list[floa
         model(x)
         seconds.append(time.perf_counter() - start)
     return [1000 * elapsed for elapsed in seconds]
-
-
-def _cuda_events(model: torch.nn.Module, x: torch.Tensor, calls: int) -> list[float]:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    latencies = []
-    for _ in range(calls):
-        start.record()
-        model(x)
-        end.record()
-        end.synchronize()
-        latencies.append(start.elapsed_time(end))
-    return latencies
