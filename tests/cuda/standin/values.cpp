@@ -40,7 +40,8 @@ IValue on_host(const IValue& value) {
     if (value.isTensor()) return host_view(value.toTensor());
     if (value.isDevice()) return Device(kCPU);
     if (value.isGenerator()) return IValue();
-    if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
+    // Any list, as isOptionalTensorList() misses the lists of indices that TorchScript makes.
+    if (!value.isList()) return value;
     impl::GenericList list(value.toList().elementType());
     for (const IValue& each : value.toListRef()) list.push_back(on_host(each));
     return list;
