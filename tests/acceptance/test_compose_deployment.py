@@ -6,14 +6,13 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 
 import pytest
 import yaml
 
 from harness.deployment import PACKAGE
 from harness.service import ROOT, Service
-from harness.waiting import until
+from harness.waiting import is_asleep, until
 
 COMPOSE_FILE = ROOT / "docker-compose.yml"
 SERVICES = yaml.safe_load(COMPOSE_FILE.read_text())["services"]
@@ -110,10 +109,12 @@ def test_a_job_runs_through_every_part_and_its_results_outlive_them_all(
             )
             assert done.returncode == 0, done.stderr
             for name in ("api-cpu", "worker-cpu"):
-                service.start(name, *containers.command(name), **containers.variables(name))
+                variables = containers.variables(name) | {"BATCHGAUGE_LOG_LEVEL": "debug"}
+                service.start(name, *containers.command(name), **variables)
             service.wait_until_ready()
             until(lambda: all(map(containers.is_healthy, service.parts)), "the health checks")
-            time.sleep(0.5)  # Until the worker has found the queue empty.
+            worker = service.parts["worker-cpu"]
+            until(lambda: is_asleep(worker.output), "the worker to find the queue empty")
 
         def profile():
             files = {"package": (PACKAGE.name, PACKAGE.read_bytes())}

@@ -96,13 +96,13 @@ def test_a_job_gives_its_answer_then_its_charts(page, stored):
     titles = page.locator(".xtitle, .ytitle").all_text_contents()
     assert len(titles) == 8
     assert all(re.search(r"\(.+\)$", title) for title in titles), "An axis has no unit."
-    for shown in ("conv.0", "A batch norm follows a convolution.", "To apply the best one"):
+    for shown in ("conv.0", "A batch norm follows a convolution.", "applies the best one"):
         expect(page.get_by_text(shown).first).to_be_visible()
     for link in page.locator("main a[href^='/jobs/']").all():
         assert page.request.get(link.get_attribute("href")).ok
 
 
-def test_a_failed_job_leads_with_its_cause_and_cure(page, stored):
+def test_a_failed_job_leads_with_its_error_and_hint(page, stored):
     error = JobError(code="inputs_required", message="No shapes.", hint="Send:\ninputs:\n  - {}")
     visit(page, f"/ui/jobs/{ended_job(stored, [], Facts(), error=error)}")
     expect(page.locator(".headline")).to_have_text("No shapes.")

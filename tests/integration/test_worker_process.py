@@ -1,16 +1,17 @@
 """What a worker does around its jobs: wake-ups, draining, sharing a device, remote files."""
 
 import json
-import time
 
 import pytest
 
 from batchgauge_store import tokens
 from batchgauge_store.results import outcomes
 from harness.deployment import Damage, Deployment
-from harness.waiting import is_gone, until
+from harness.waiting import SLEEP_MESSAGE, is_asleep, is_gone, until
 from tests.support.nvml import FULL, build_nvml
 from tests.support.sandbox import needs_landlock
+
+DEBUG = {"BATCHGAUGE_LOG_LEVEL": "debug"}
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +40,12 @@ def report(service, job_id):
 
 
 def test_a_worker_that_does_not_poll_is_woken_by_the_file_broker(service):
-    worker = service.start_worker("sleeper", BATCHGAUGE_POLL_INTERVAL_S=3600)
+    worker = service.start_worker("sleeper", BATCHGAUGE_POLL_INTERVAL_S=3600, **DEBUG)
     service.wait_until_ready()
     for _ in range(2):
         job = service.ended(service.submit(then="print_bytes"))
         assert job.status == "succeeded"
-        time.sleep(0.3)  # Until the worker has found the queue empty.
+        until(lambda: is_asleep(worker.output), "the worker to find the queue empty")
     assert "nul \0 and \ufffd" in service.http.get(f"/jobs/{job.id}/logs").text
     environment = report(service, job.id).environment
     assert (environment.host, environment.device_id) == ("sleeper", "cpu@sleeper")
@@ -102,12 +103,13 @@ def test_a_gpu_worker_waits_for_other_processes_but_not_for_ever(service, tmp_pa
         "STANDIN_NVML_BUSY": busy,
     }
     on_h100 = {"target_device": "cuda", "gpu": "h100"}
-    patient = service.start_worker("patient", "cuda:0", BATCHGAUGE_GPU_WAIT_S=3600, **nvml)
+    patient = service.start_worker("patient", "cuda:0", BATCHGAUGE_GPU_WAIT_S=3600, **nvml, **DEBUG)
     others = until(lambda: listed(service, "patient").get("other_processes"), "a report of them")
     assert others == [{"pid": 4242, "memory_bytes": 3 << 30}]
     assert listed(service, "patient")["versions"]["visible"] == FULL
     job_id = service.submit(on_h100)
-    time.sleep(1)
+    sleeps = patient.output.count(SLEEP_MESSAGE)
+    until(lambda: patient.output.count(SLEEP_MESSAGE) > sleeps + 1, "it to pass the job over")
     assert service.job(job_id).status == "queued"
     busy.unlink()
     alone = report(service, job_id)

@@ -1,5 +1,6 @@
 """Graceful shutdown, and sleeps and retries that it can interrupt."""
 
+import logging
 import math
 import queue
 import time
@@ -10,6 +11,8 @@ from typing import TypeVar
 import tenacity
 
 from batchgauge_store.errors import Unavailable
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -41,6 +44,7 @@ class Shutdown:
 
     def sleep(self, seconds: float) -> None:
         """Ends early on a wake-up, also on one that came since the last sleep."""
+        log.debug("The worker sleeps for up to %g s.", seconds)
         with suppress(queue.Empty):
             self._wakeups.get(timeout=seconds)
 

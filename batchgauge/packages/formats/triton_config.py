@@ -1,5 +1,6 @@
 """Parse Triton's config.pbtxt, as far as the fields that batchgauge uses."""
 
+import io
 import re
 from functools import cache
 from typing import Any
@@ -31,8 +32,9 @@ def parse(data: bytes) -> dict[str, Any]:
     """Raises `ValueError`, whose text starts with the line and column where they are known."""
     from google.protobuf import json_format, text_format  # Not part of the client's install.
 
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
     # protobuf skips a list that it doesn't know only after a colon, which Triton's docs leave out.
-    text = _BEFORE_LIST.sub(lambda match: match[0] or ":", data.decode("utf-8-sig", "replace"))
+    text = _BEFORE_LIST.sub(lambda match: match[0] or ":", text)
     try:
         config = text_format.Merge(text, _config_class()(), allow_unknown_field=True)
     except (text_format.ParseError, RecursionError) as error:

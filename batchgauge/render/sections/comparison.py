@@ -54,20 +54,15 @@ def points(report: Report, audit: Audit | None) -> Section | None:
 
 def moved_layers(report: Report, audit: Audit | None) -> Section | None:
     c = report.comparison
-    return _moved("Layer", c.layers, folded=_passed(c)) if c else None
+    return _moved("Layer", c.layers, c) if c else None
 
 
 def moved_operators(report: Report, audit: Audit | None) -> Section | None:
     c = report.comparison
-    return _moved("Operator", c.operators, folded=_passed(c) or bool(c.layers)) if c else None
+    return _moved("Operator", c.operators, c) if c else None
 
 
-def _passed(comparison: Comparison) -> bool:
-    """If so, what moved is mostly noise."""
-    return all(point.verdict == "pass" for point in comparison.points)
-
-
-def _moved(kind: str, changes: Sequence[Change], *, folded: bool) -> Section:
+def _moved(kind: str, changes: Sequence[Change], comparison: Comparison) -> Section:
     largest = sorted(changes, key=lambda change: -abs(change.change_ms))[:_MAX_CHANGES]
     scale = max((abs(change.change_ms) for change in largest), default=0) or 1
 
@@ -86,9 +81,11 @@ def _moved(kind: str, changes: Sequence[Change], *, folded: bool) -> Section:
         Column("What changed", _what_changed),
     ]
     rows = sorted(largest, key=lambda change: -change.change_ms)
-    return Section(
-        f"{kind}s that moved", columns, rows, max_rows=5, folded=folded, tab="comparison"
-    )
+    passed = all(point.verdict == "pass" for point in comparison.points)
+    note = "The comparison passed, so these changes are mostly noise." if passed else ""
+    folded = passed or (kind == "Operator" and bool(comparison.layers))
+    title = f"{kind}s that moved"
+    return Section(title, columns, rows, note, max_rows=5, folded=folded, tab="comparison")
 
 
 def _what_changed(change: Change) -> str:

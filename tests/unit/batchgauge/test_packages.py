@@ -227,7 +227,8 @@ def test_triton_versions_are_numbers_and_inputs_follow_their_indexes(upload):
     ]
 
 
-def test_triton_fields_that_are_not_used_are_skipped(upload):
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_triton_fields_that_are_not_used_are_skipped(upload, newline):
     config = """name: "m [a]" platform: "pytorch_libtorch"
         output [ { name: "y" data_type: TYPE_FP32 dims: [ -1, 10 ] }, { name: "z" dims: [] } ]
         instance_group [ { count: 2 kind: KIND_GPU gpus: [ 0, 1 ] } ]  # it's [two]
@@ -236,7 +237,8 @@ def test_triton_fields_that_are_not_used_are_skipped(upload):
         parameters: { key: "INFERENCE_MODE" value: { string_value: "true" } }
         version_policy: { latest { num_versions: 1 } }
     """
-    package = inspect_package(upload({"config.pbtxt": config + TRITON, "1/model.pt": MODEL}))
+    config = (config + TRITON).replace("\n", newline)
+    package = inspect_package(upload({"config.pbtxt": config, "1/model.pt": MODEL}))
     assert (package.settings, package.inputs[0].shape) == ({"max_batch_size": 8}, [1, 32])
 
 

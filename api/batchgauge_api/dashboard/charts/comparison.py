@@ -3,6 +3,7 @@
 from batchgauge.comparison import ComparedPoint, Comparison
 from batchgauge.render import units
 from batchgauge.render.answer import failures_first
+from batchgauge.render.sections.speed import point_namer
 from batchgauge.text import one_line
 from batchgauge_api.dashboard.charts.model import Axis, Chart, ChartSeries, Threshold
 
@@ -16,6 +17,7 @@ def comparison_chart(comparison: Comparison) -> Chart | None:
         return None
     kept = {id(point) for point in failures_first(known)[:_MOST_ROWS]}
     rows = {-row: point for row, point in enumerate(p for p in known if id(p) in kept)}
+    name = point_namer(known)
     limit = comparison.max_slowdown_percent
     ends = [0, limit, *(end for point in rows.values() for end in _ends(point))]
     margin = (max(ends) - min(ends)) / 8 or 1
@@ -29,7 +31,7 @@ def comparison_chart(comparison: Comparison) -> Chart | None:
         ),
         y=Axis(
             title="",
-            ticks=[(row, _label(point, known)) for row, point in rows.items()],
+            ticks=[(row, name(point).replace(", ", "\n", 1)) for row, point in rows.items()],
             span=(0.4 - len(rows), 0.6),
         ),
         series=[
@@ -64,14 +66,3 @@ def _ends(point: ComparedPoint) -> tuple[float, float]:
     if point.low_percent is None or point.high_percent is None:
         return point.change_percent or 0, point.change_percent or 0
     return point.low_percent, point.high_percent
-
-
-def _label(point: ComparedPoint, among: list[ComparedPoint]) -> str:
-    label = "no batching" if point.batch_size is None else f"batch {point.batch_size:,}"
-    if any(other.sample != point.sample for other in among):
-        label = f"sample {point.sample}, {label}"
-    if any(other.runner != point.runner for other in among):
-        return f"{one_line(point.runner, 30)}\n{label}"
-    if any(other.model != point.model for other in among):
-        return f"{one_line(point.model, 30)}\n{label}"
-    return label
