@@ -1,4 +1,4 @@
-"""The real child, plus the plain timing loop that its figures are held against.
+"""The real child, plus the plain timing loop that its figures are compared with.
 
 A job labelled `timer: plain` skips the product: it times the model with a bare `perf_counter`
 loop on the CPU, and answers with one point.

@@ -79,7 +79,7 @@ class Part:
 
 
 class Service:
-    """Parts that share a data folder and settings. Leaving the block stops them all."""
+    """Processes that share a data folder and settings. Leaving the block stops them all."""
 
     def __init__(self, folder: Path, **variables: object) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Takes the device, claims a job, runs it, and again, until told to stop."""
+"""The worker's main loop: lock the device, claim a job, run it."""
 
 import logging
 import time
@@ -21,10 +21,10 @@ from batchgauge_worker.transfers import Artifacts
 
 log = logging.getLogger(__name__)
 
-_LOOK_AGAIN_S = 0.25
+_RETRY_S = 0.25
 
 
-class _NotNow(Exception):
+class _CannotClaim(Exception):
     """Why no job can be claimed for the moment."""
 
 
@@ -44,22 +44,22 @@ class ClaimLoop:
         obstacle = None
         while not self.shutdown.requested:
             try:
-                worked = self._take_turn()
-            except (_NotNow, Unavailable) as reason:
+                worked = self._claim_and_run()
+            except (_CannotClaim, Unavailable) as reason:
                 if str(reason) != obstacle:
                     log.warning("The worker is waiting. %s", reason)
                 obstacle = str(reason)
-                self.shutdown.sleep(1 if isinstance(reason, Unavailable) else _LOOK_AGAIN_S)
+                self.shutdown.sleep(1 if isinstance(reason, Unavailable) else _RETRY_S)
                 continue
             obstacle = None
             if not worked:
                 self.shutdown.sleep(self.settings.poll_interval_s)
 
-    def _take_turn(self) -> bool:
+    def _claim_and_run(self) -> bool:
         """Whether a job was run."""
         with device_lock(self.supervisor.device, self.lock_dir) as lock:
             if lock is None:
-                raise _NotNow("Another worker, or the child of one, holds the device.")
+                raise _CannotClaim("Another worker, or the child of one, holds the device.")
             self._get_ready()
             attempt = None if self.shutdown.requested else attempts.claim(self.store, self.status)
             if attempt is None:
@@ -76,10 +76,12 @@ class ClaimLoop:
     def _get_ready(self) -> None:
         """Runs under the device's lock, so that importing torch disturbs no one's measurement."""
         if disk_is_full(self.supervisor.folder):
-            raise _NotNow("Its disk is full.")
+            raise _CannotClaim("Its disk is full.")
         if not self.supervisor.ready:
             if self.supervisor.device.is_taken():
-                raise _NotNow("Another process holds its GPU, which allows only one at a time.")
+                raise _CannotClaim(
+                    "Another process holds its GPU, which allows only one."
+                )
             self.supervisor.start()
             self._announce()
         self._wait_for_others()
@@ -101,7 +103,7 @@ class ClaimLoop:
         if not self.status.other_processes:
             self._shared_since = None
             return
-        # Counted from their arrival, so that one which stays for good delays one job, not all.
+        # Counted from when they appeared, so that a permanent one delays only the first job.
         self._shared_since = self._shared_since or time.monotonic()
         if time.monotonic() - self._shared_since < self.settings.gpu_wait_s:
-            raise _NotNow("Other processes are on its GPU.")
+            raise _CannotClaim("Other processes are on its GPU.")

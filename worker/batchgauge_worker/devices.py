@@ -3,11 +3,10 @@
 import fcntl
 import logging
 import os
-import platform
 import re
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import psutil
 
 from batchgauge.config.runners import DeviceKind
 from batchgauge.errors import InputError
+from batchgauge.host.machine import cpu_name
 from batchgauge.host.nvml import Gpu
 from batchgauge.job import GpuProcess
 
@@ -64,7 +64,7 @@ def find_device(name: str, host: str | None = None) -> WorkerDevice:
     """The device called `cpu`, `cuda`, `cuda:N`, `GPU-<uuid>` or `MIG-<uuid>`."""
     if name == "cpu":
         host = host or socket.gethostname()
-        return WorkerDevice("cpu", f"cpu@{host}", _cpu_name(), psutil.virtual_memory().total)
+        return WorkerDevice("cpu", f"cpu@{host}", cpu_name(), psutil.virtual_memory().total)
     if not re.fullmatch(r"cuda(:[0-9]+)?|(GPU|MIG)-.+", name):
         raise InputError(
             "unknown_device", f"{name!r} is not a device.", "Give cpu, cuda:N or GPU-<uuid>."
@@ -84,14 +84,14 @@ def find_device(name: str, host: str | None = None) -> WorkerDevice:
 
 def check_compute_mode(device: WorkerDevice) -> None:
     mode = device.gpu.compute_mode() if device.gpu else None
-    cure = f"Run `nvidia-smi -i {device.id} -c DEFAULT`."
+    hint = f"Run `nvidia-smi -i {device.id} -c DEFAULT`."
     if mode == "prohibited":
-        raise InputError("device_prohibited", "The GPU's compute mode allows no process.", cure)
+        raise InputError("device_prohibited", "The GPU's compute mode allows no process.", hint)
     if mode == "exclusive":
         log.warning(
             "The GPU is in exclusive compute mode. Jobs use one process at a time, so they run, "
             "but they fail while any other program holds the GPU. To share it: %s",
-            cure,
+            hint,
         )
 
 
@@ -100,13 +100,6 @@ def _pick(gpus: list[Gpu], entry: str) -> Gpu | None:
         return gpus[int(entry)] if int(entry) < len(gpus) else None
     matches = [gpu for gpu in gpus if entry and gpu.uuid.startswith(entry)]
     return matches[0] if len(matches) == 1 else None
-
-
-def _cpu_name() -> str:
-    with suppress(OSError):
-        if model := re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.M):
-            return model[1]
-    return platform.processor() or platform.machine()
 
 
 @contextmanager
