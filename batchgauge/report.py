@@ -6,6 +6,7 @@ from pydantic import Field
 
 from batchgauge.comparison import Comparison, Fix, Gate, PointKey
 from batchgauge.record import Record
+from batchgauge.serving import Serving
 
 SCHEMA_VERSION = 1
 
@@ -178,6 +179,7 @@ class Facts(Record):
     comparison: Comparison | None = None
     gate: Gate | None = None
     fixes: list[Fix] = Field(default_factory=list)
+    serving: Serving | None = None
     files: list[File] = Field(default_factory=list)
     environment: Environment = Field(default_factory=Environment)
     stages: dict[str, float] = Field(default_factory=dict, description="Seconds in each stage.")

@@ -16,6 +16,7 @@ from batchgauge.config.schema import (
     GateOptions,
     InputSpec,
     Section,
+    ServingOptions,
 )
 from batchgauge.config.yaml_reader import Bare, Guard, Place, load_document
 from batchgauge.errors import InputError
@@ -28,6 +29,7 @@ SECTIONS: dict[str, type[Section]] = {
     "export": ExportOptions,
     "baseline": Baseline,
     "gate": GateOptions,
+    "serving": ServingOptions,
 }
 _OTHER_NAMES = {"device": "target_device", "precision": "dtype", "tags": "labels", "min": "low"}
 _OTHER_NAMES |= {"max": "high", "type": "dtype", "iterations": "repeat", "batch": "batch_sizes"}

@@ -59,6 +59,8 @@ def resolve_config(
     if config.inputs:
         config.inputs = [_settle_input(spec, n, config) for n, spec in enumerate(config.inputs)]
     _check_dims_are_used(config)
+    if config.dims or sample_count > 1:
+        check_weights(config, sample_count or math.prod(map(len, (config.dims or {}).values())))
     # At batch 1 a GPU often waits for launches, which hides added work. So a comparison with no
     # sizes given sweeps, and also checks the size where throughput saturates.
     compares = has_baseline or config.baseline is not None
@@ -75,6 +77,15 @@ def plan_runs(config: Config, package: Package) -> list[Run]:
         native = [Run(m.key, m, runner) for m in package.models if m.format == runner.format]
         runs += native or [Run(runner.format, package.models[0], runner)]
     return runs
+
+
+def check_weights(config: Config, samples: int) -> None:
+    weights = config.serving.weights if config.serving else None
+    if weights is not None and len(weights) != samples:
+        raise _invalid(
+            f"`serving.weights` needs a number for each sample: {samples:,}, not {len(weights):,}.",
+            "Give them in the order of the sample files, or of the sizes in `dims`.",
+        )
 
 
 def is_gated(config: Config, has_baseline: bool) -> bool:

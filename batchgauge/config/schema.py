@@ -191,6 +191,32 @@ class GateOptions(Section):
         return any(budget is not None for budget in budgets)
 
 
+class ServingOptions(Section):
+    """What the serving plan must meet."""
+
+    max_p99_latency_ms: Annotated[float, Field(gt=0, le=3_600_000), _NUMBER] = Field(
+        description="The limit on a request's p99 latency, with its wait in the queue."
+    )
+    request_rate: Annotated[float, Field(ge=1e-6, le=1e12), _NUMBER] | None = Field(
+        None, description="Requests a second that all replicas must take together."
+    )
+    price_per_hour: Annotated[float, Field(ge=0, le=1e12), _NUMBER] | None = Field(
+        None, description="Of one replica, in any currency."
+    )
+    weights: _Several[_NotNegative] | None = Field(
+        None,
+        description="Each sample's share of the requests. Default: even.",
+    )
+    max_time_s: _Positive = Field(300, description="When the planning gives up.")
+
+    @field_validator("weights")
+    @classmethod
+    def _some_weight(cls, weights: list[float] | None) -> list[float] | None:
+        if weights is not None and not any(weights):
+            raise ValueError("at least one weight must be above 0")
+        return weights
+
+
 class Config(Section):
     """How to profile a model. Every key is optional."""
 
@@ -264,6 +290,7 @@ class Config(Section):
     baseline: Baseline | None = None
     gate: GateOptions = Field(default_factory=GateOptions)
     try_fixes: bool = Field(False, description="Measure the fixes that the audit suggests.")
+    serving: ServingOptions | None = None
 
     @field_validator("labels", "export", "gate", mode="before")
     @classmethod

@@ -8,6 +8,7 @@ from batchgauge.audit import Audit, Finding
 from batchgauge.comparison import Check, ComparedPoint, Fix
 from batchgauge.job import Job
 from batchgauge.render import units
+from batchgauge.render.serving_answer import serving_answer
 from batchgauge.report import Report, RunnerSummary
 from batchgauge.text import one_line
 
@@ -23,6 +24,8 @@ def headline(job: Job, report: Report, audit: Audit | None) -> str:
     """Plain text on one line, which a caller still escapes for its own medium."""
     if job.status != "succeeded":
         return _sentence(_state(job))
+    if report.serving:
+        return _sentence(_verdict(report), serving_answer(report.serving))
     return _sentence(_verdict(report), _speed(report), _top_fix(report, audit))
 
 

@@ -8,6 +8,7 @@ import typer
 
 from batchgauge.errors import BatchgaugeError
 from batchgauge_cli.commands import queries, service
+from batchgauge_cli.commands.plan import plan
 from batchgauge_cli.commands.submit import submit
 from batchgauge_cli.exit_codes import ExitCode
 
@@ -42,7 +43,7 @@ def batchgauge(
     """
 
 
-for command in (submit, *queries.COMMANDS):
+for command in (submit, plan, *queries.COMMANDS):
     app.command()(command)
 service.register(app)
 

@@ -1,5 +1,7 @@
 """Gated jobs and measured fixes through the real child. A larger file is a slower one."""
 
+import zipfile
+
 import pytest
 import torch
 from torch import nn
@@ -121,6 +123,7 @@ class Wasteful(nn.Module):
 def test_a_real_gain_is_recommended_and_its_file_works(profiler, tmp_path):
     path = trace(tmp_path / "m.pt", Wasteful(), ROW)
     config = {"batch_sizes": [1], "try_fixes": True, "gate": {"max_time_s": 8}}
+    config["serving"] = {"max_p99_latency_ms": 1e-4}
     outcome = profiler.run(path, QUICK | config)
     fixes = {fix.name: fix for fix in outcome.report.fixes}
     freeze = fixes["freeze"]
@@ -135,4 +138,7 @@ def test_a_real_gain_is_recommended_and_its_file_works(profiler, tmp_path):
     (best,) = (fix for fix in fixes.values() if fix.best)
     assert best.speedup == max(fix.speedup for fix in fixes.values() if fix.recommended)
     assert (outcome.outputs / best.file).stat().st_size > 0
+    with zipfile.ZipFile(outcome.outputs / "triton-repository.zip") as repository:
+        served = max(member.file_size for member in repository.infolist())
+    assert outcome.report.serving.plan.fix == best.name and served < path.stat().st_size / 2
     assert outcome.report.gate is None

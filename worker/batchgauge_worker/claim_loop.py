@@ -79,9 +79,7 @@ class ClaimLoop:
             raise _CannotClaim("Its disk is full.")
         if not self.supervisor.ready:
             if self.supervisor.device.is_taken():
-                raise _CannotClaim(
-                    "Another process holds its GPU, which allows only one."
-                )
+                raise _CannotClaim("Another process holds its GPU, which allows only one.")
             self.supervisor.start()
             self._announce()
         self._wait_for_others()

@@ -70,7 +70,11 @@ def _package(archive: Archive, config: dict[str, Any], versions: dict[int, str])
     # At 0, Triton adds no batch axis: `dims` is the whole shape.
     largest = config.get("max_batch_size", 0)
     settings: dict[str, Any] = {"max_batch_size": largest} if largest else {}
-    inputs = [_input(entry, batched=largest > 0) for entry in config.get("input", [])]
+    entries = config.get("input", [])
+    if config.get("backend") == "python":
+        # Its model.py may cast: NumPy has no bfloat16, so that travels as float32.
+        entries = [{k: v for k, v in entry.items() if v != "TYPE_FP32"} for entry in entries]
+    inputs = [_input(entry, batched=largest > 0) for entry in entries]
     if inputs and not largest and not all(spec.shape and spec.shape[0] == -1 for spec in inputs):
         settings["batch_dim"] = None
     Config.model_validate(settings)

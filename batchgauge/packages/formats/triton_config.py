@@ -9,6 +9,7 @@ _TYPES = "INVALID BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP
 # Each field is (name, type, whether it repeats), as in Triton's model_config.proto.
 _MESSAGES = {
     "Config": [
+        ("backend", "string", False),
         ("max_batch_size", "int32", False),
         ("default_model_filename", "string", False),
         ("input", "Input", True),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from batchgauge.audit import Audit
 from batchgauge.render.layout import Section
-from batchgauge.render.sections import advice, comparison, layers, speed
+from batchgauge.render.sections import advice, comparison, layers, serving, speed
 from batchgauge.report import Report
 
 SECTIONS: dict[str, Callable[[Report, Audit | None], Section | None]] = {
@@ -14,6 +14,8 @@ SECTIONS: dict[str, Callable[[Report, Audit | None], Section | None]] = {
     "moved_operators": comparison.moved_operators,
     "new_findings": advice.new_findings,
     "resolved_findings": advice.resolved_findings,
+    "serving_plan": serving.plan,
+    "serving_curve": serving.curve,
     "runners": speed.runners,
     "points": speed.points,
     "fixes": advice.fixes,

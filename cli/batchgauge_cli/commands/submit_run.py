@@ -50,6 +50,9 @@ class SubmitRun:
                 return ExitCode.FAILED
             (print_job_json if as_json else print_job)(job)
             _write_reports(job, reports)
+            # Without a gate, the plan was the one thing asked for.
+            if self.settings.get("serving") and not job.verdict and not job.report().serving:
+                return ExitCode.FAILED
         return ExitCode.of_job(job.state)
 
     def _send(self, client: Client) -> RemoteJob:

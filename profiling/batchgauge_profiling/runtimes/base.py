@@ -35,6 +35,8 @@ class Runtime(ABC):
     keeps_memory: ClassVar[bool] = False
     """Whether its allocator never gives memory back, so that each sample needs a new process."""
     compiles_on_first_call: ClassVar[bool] = False
+    binds_one_shape: ClassVar[bool] = False
+    """Whether each new shape needs a `reset`, and then holds memory of its own."""
     caches_casts: ClassVar[bool] = True
     """Whether autocast may keep its copies of the weights between calls."""
     stream: torch.cuda.Stream | None = None

@@ -10,6 +10,7 @@ from batchgauge_profiling.system.devices import CapturedGraph, capture_graph
 class GraphRuntime(TorchRuntime):
     """Each call copies its inputs into the graph's own buffers, as a real caller must."""
 
+    binds_one_shape = True
     caches_casts = False  # The graph would keep pointers into that cache.
     _captured: tuple[Batch, CapturedGraph] | None = None
 

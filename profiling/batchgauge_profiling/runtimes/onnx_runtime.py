@@ -111,7 +111,7 @@ class OnnxRuntime(Runtime):
 
     def bind(self, batch: Batch) -> Call:
         if self._provider == CPU or self.copies_are_timed:
-            feeds = {name: tensor.numpy() for name, tensor in self._feeds(batch).items()}
+            feeds = {name: tensor.numpy() for name, tensor in self.feeds(batch).items()}
             return partial(self._session.run, None, feeds)
         self._binding = self._bind_on_gpu(batch)
         return partial(self._session.run_with_iobinding, self._binding)
@@ -131,7 +131,7 @@ class OnnxRuntime(Runtime):
 
     def _bind_on_gpu(self, batch: Batch) -> Any:
         binding = self._session.io_binding()
-        for name, tensor in self._feeds(batch).items():
+        for name, tensor in self.feeds(batch).items():
             element = torch.empty(0, dtype=tensor.dtype).numpy().dtype
             binding.bind_input(name, "cuda", 0, element, tuple(tensor.shape), tensor.data_ptr())
         for output in self._session.get_outputs():
@@ -144,7 +144,11 @@ class OnnxRuntime(Runtime):
         outputs = call()
         return outputs if self._binding is None else self._binding.copy_outputs_to_cpu()
 
-    def _feeds(self, batch: Batch) -> dict[str, torch.Tensor]:
+    def declared_outputs(self) -> list[Any]:
+        """Each has a `name`, a `type` and a `shape`."""
+        return list(self._session.get_outputs())
+
+    def feeds(self, batch: Batch) -> dict[str, torch.Tensor]:
         """An export drops the inputs that it never reads; a `.nav` names them in its own way."""
         wanted = [each.name for each in self._session.get_inputs()]
         given = dict(zip(input_names(batch.sample), batch.tensors, strict=True))

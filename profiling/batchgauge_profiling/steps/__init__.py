@@ -6,6 +6,7 @@ from batchgauge_profiling.steps.compare import CompareStep
 from batchgauge_profiling.steps.explain import ExplainStep
 from batchgauge_profiling.steps.gate import GateStep
 from batchgauge_profiling.steps.load import LoadStep
+from batchgauge_profiling.steps.serving import ServingStep
 from batchgauge_profiling.steps.sweep import SweepStep
 from batchgauge_profiling.steps.try_fixes import FixesStep
 
@@ -18,4 +19,5 @@ STEPS: tuple[Step, ...] = (
     ExplainStep(),
     AuditStep(),
     FixesStep(),
+    ServingStep(),
 )

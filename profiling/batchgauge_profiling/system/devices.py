@@ -75,6 +75,10 @@ class Device:
         """A named range for Nsight Systems."""
         return contextlib.nullcontext()
 
+    def use_own_stream(self) -> Callable[[], None]:
+        """Let this thread's work overlap with others'. Returns a call that waits for it alone."""
+        return lambda: None
+
     def busy_time_ms(
         self,
         bind: Callable[[], Callable[[], object]],
@@ -159,6 +163,12 @@ class CudaDevice(Device):
     def mark(self, label: str) -> Iterator[None]:
         with torch.cuda.nvtx.range("{}", label):
             yield
+
+    def use_own_stream(self) -> Callable[[], None]:
+        side_stream.cache_clear()  # The runtime that is opened next takes a new one.
+        stream = torch.cuda.Stream()
+        torch.cuda.set_stream(stream)
+        return stream.synchronize
 
     def busy_time_ms(
         self,

@@ -1,0 +1,163 @@
+"""Write model.py, with which Triton's Python back end runs what its others can't."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from string import Template
+from typing import Any
+
+from batchgauge_profiling.inputs.plan import Sample, TensorPlan
+from batchgauge_profiling.runtimes.base import Variant
+from batchgauge_profiling.serving.triton.config import Endpoint
+
+_MODEL = Template('''\
+"""Runs the model on Triton's Python back end, as batchgauge measured it. It needs torch."""
+
+import json
+from math import inf, nan
+from pathlib import Path
+
+import numpy as np
+import torch
+import triton_python_backend_utils as pb_utils
+
+INPUTS = $inputs
+OUTPUTS = $outputs
+
+
+def leaves(value):
+    if isinstance(value, (dict, list, tuple)):
+        items = value.values() if isinstance(value, dict) else value
+        return [leaf for item in items for leaf in leaves(item)]
+    return [value] if isinstance(value, (torch.Tensor, int, float)) else []
+
+
+def to_numpy(value):
+    tensor = torch.atleast_1d(torch.as_tensor(value)).cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+class TritonPythonModel:
+    def initialize(self, args):
+        config = json.loads(args["model_config"])
+        self.batched = config["max_batch_size"] > 0
+        self.device = torch.device("cpu")
+        if args["model_instance_kind"] == "GPU":
+            self.device = torch.device("cuda", int(args["model_instance_device_id"]))
+            torch.cuda.set_device(self.device)
+        if "threads" in config["parameters"]:
+            torch.set_num_threads(int(config["parameters"]["threads"]["string_value"]))
+        path = str(Path(__file__).with_name($file))
+$load
+
+    def call(self, tensors):
+$call
+
+    def execute(self, requests):
+        tensors = []
+        for name, dtype, is_scalar in INPUTS:
+            parts = [pb_utils.get_input_tensor_by_name(r, name).as_numpy() for r in requests]
+            tensor = torch.from_numpy(np.concatenate(parts)).to(self.device, getattr(torch, dtype))
+            tensors.append(tensor.reshape(()) if is_scalar else tensor)
+        with torch.inference_mode():
+            outputs = [to_numpy(leaf) for leaf in self.$run(tensors)]
+        ends = np.cumsum([len(part) for part in parts])
+        rows = [slice(end - len(part), end) for part, end in zip(parts, ends)]
+        return [
+            pb_utils.InferenceResponse(
+                [pb_utils.Tensor(name, output[own]) for name, output in zip(OUTPUTS, outputs)]
+            )
+            for own in (rows if self.batched else [slice(None)])
+        ]
+''')
+
+_REPLAY = Template('''
+    def replay(self, tensors):
+        """One CUDA graph for each shape. A batch is filled up to the next size that has one."""
+        rows = len(tensors[0]) if self.batched else None
+        if self.batched:
+            size = min((size for size in $sizes if size >= rows), default=rows)
+            filled = torch.arange(size, device=self.device) % rows
+            tensors = [tensor[filled] for tensor in tensors]
+        shapes = tuple(tensor.shape for tensor in tensors)
+        if shapes not in self.graphs:
+            buffers, side = [tensor.clone() for tensor in tensors], torch.cuda.Stream()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                for _ in range(20):
+                    self.call(buffers)
+            torch.cuda.current_stream().wait_stream(side)
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, stream=side):
+                self.graphs[shapes] = buffers, graph, self.call(buffers)
+        buffers, graph, outputs = self.graphs[shapes]
+        for buffer, tensor in zip(buffers, tensors):
+            buffer.copy_(tensor)
+        graph.replay()
+        return [output[:rows] if self.batched else output for output in outputs]
+''')
+
+_LOADERS = {
+    "torchscript": "self.model = torch.jit.load(path, map_location=self.device)",
+    "torch-exportedprogram": (
+        "from torch.export.passes import move_to_device_pass\n\n"
+        "self.model = move_to_device_pass(torch.export.load(path), self.device).module()"
+    ),
+}
+RUNTIME_LINES = {
+    "torch_plain": "",
+    "torch_compile": "self.model = torch.compile(self.model)",
+    "cuda_graph": "self.graphs = {}",
+}
+"""What each runtime does to the loaded model. Those of ONNX Runtime have their own back end."""
+
+
+def model_script(
+    variant: Variant, endpoint: Endpoint, sample: Sample, file_name: str, sizes: Sequence[int]
+) -> str:
+    """All of the user's names and values go in through `repr`."""
+    recipe, file = variant.recipe, variant.file
+    replays = recipe.runner.runtime == "cuda_graph"
+    load = [_LOADERS[file.format], RUNTIME_LINES[recipe.runner.runtime]]
+    if file.method != "forward":
+        load.append(f"self.model = getattr(self.model, {file.method!r})")
+    if recipe.tf32:
+        load.append('torch.set_float32_matmul_precision("high")')
+    call = f"return leaves(self.model({'*tensors' if file.flat else _arguments(sample)}))"
+    if recipe.autocast:
+        call = f"with torch.autocast(self.device.type, cache_enabled={not replays}):\n    {call}"
+    inputs = [
+        (tensor.name, _dtype(plan, recipe.dtype), not tensor.shape)
+        for tensor, plan in zip(endpoint.inputs, sample.tensors, strict=True)
+    ]
+    script = _MODEL.substitute(
+        inputs=repr(inputs),
+        outputs=repr([tensor.name for tensor in endpoint.outputs]),
+        file=repr(file_name),
+        load=textwrap.indent("\n".join(filter(None, load)), " " * 8),
+        call=textwrap.indent(call, " " * 8),
+        run="replay" if replays else "call",
+    )
+    return script + _REPLAY.substitute(sizes=repr(list(sizes))) if replays else script
+
+
+def _dtype(plan: TensorPlan, cast: str | None) -> str:
+    own = str(plan.dtype).removeprefix("torch.")
+    return (cast or own) if plan.dtype.is_floating_point else own
+
+
+def _arguments(sample: Sample) -> str:
+    places = iter(range(len(sample.tensors)))
+
+    def code(value: Any) -> str:
+        if isinstance(value, TensorPlan):
+            return f"tensors[{next(places)}]"
+        if isinstance(value, Mapping):
+            return "{" + ", ".join(f"{key!r}: {code(item)}" for key, item in value.items()) + "}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(code, value))}]"
+        if isinstance(value, tuple):
+            return f"({''.join(f'{code(item)}, ' for item in value)})"
+        return repr(value)
+
+    args = [code(value) for value in sample.args]
+    return ", ".join([*args, f"**{code(sample.kwargs)}"] if sample.kwargs else args)
