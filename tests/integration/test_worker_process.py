@@ -133,7 +133,7 @@ def test_a_remote_worker_fetches_and_returns_files_through_the_api(service, tmp_
         BATCHGAUGE_URL=service.url,
         BATCHGAUGE_TOKEN=secret,
     )
-    until(lambda: "will be tried again" in worker.output, "the worker to miss the API")
+    until(lambda: "Trying again for up to" in worker.output, "the worker to miss the API")
     service.parts["api"].start()
     job = service.ended(job_id)
     assert (job.status, job.attempts, service.damage([job_id])) == ("succeeded", 1, Damage())
