@@ -252,7 +252,7 @@ def test_the_config_page_lists_every_key_with_its_default():
     for section, model in SECTIONS.items():
         prefix = {"": "", "inputs": "inputs[]."}.get(section, f"{section}.")
         for key, field in model.model_fields.items():
-            if section or key not in ("export", "baseline", "gate"):
+            if section or key not in SECTIONS.keys() - {"inputs"}:
                 default = field.get_default(call_default_factory=True)
                 expected[prefix + key] = (
                     "" if default is None or field.is_required() else json.dumps(default)
