@@ -35,6 +35,12 @@ class ComparedPoint(PointKey):
     baseline_latency_ms: float | None = None
     candidate_latency_ms: float | None = None
     pairs: int = Field(0, description="Independent pairs of processes behind the interval.")
+    detectable_percent: float | None = Field(
+        None, description="If undecided: the smallest change that would have failed."
+    )
+    seconds_needed: float | None = Field(
+        None, description="If undecided: about how long a decision would take."
+    )
     output_error: float | None = None
     output_mismatch: str | None = Field(None, description="Why the outputs have no distance.")
     throttling: list[str] | None = Field(None, description="Why the GPU was throttled, if it was.")
@@ -55,6 +61,66 @@ class Change(Record):
     notes: list[str] = Field(default_factory=list, description="Changed shapes, dtypes or type.")
 
 
+class Quality(Record):
+    """How well one model's outputs agree with another's on real rows. 1 is perfect."""
+
+    metric: str = Field(description="top1, cosine, spearman or accuracy.")
+    score: float | None = None
+    low: float | None = Field(None, description="A one-sided 95% confidence bound.")
+    high: float | None = Field(None, description="A one-sided 95% confidence bound.")
+    rows: int = 0
+    rows_needed: int | None = Field(None, description="To decide at this score, if undecided.")
+    output: str | None = Field(None, description="The output that was scored.")
+    reason: str | None = Field(None, description="Why there is no score, or how it was chosen.")
+
+    def verdict(self, least: float) -> Verdict:
+        if self.low is not None and self.low >= least:
+            return "pass"
+        return "fail" if self.high is not None and self.high < least else "inconclusive"
+
+
+class RowCheck(Record):
+    """One runner's outputs on the dataset's or the samples' rows, against the reference's."""
+
+    model: str = ""
+    runner: str = ""
+    rows: int = 0
+    output_error: float | None = None
+    worst_row: int | None = Field(None, description="Counted from 0, through the files in order.")
+    output_mismatch: str | None = Field(None, description="Why the outputs have no distance.")
+    reason: str | None = Field(None, description="Why not every row was compared.")
+    quality: Quality | None = None
+
+
+class Estimate(Record):
+    """A figure and its confidence interval. A bound is null where the data sets none."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def verdict(self, limit: float, *, at_least: bool = False) -> Verdict:
+        if self.low is not None and self.low > limit:
+            return "pass" if at_least else "fail"
+        if self.high is not None and self.high < limit:
+            return "fail" if at_least else "pass"
+        return "inconclusive"
+
+
+class BudgetPoint(PointKey):
+    """A point, measured again in several processes for the gate's budgets."""
+
+    processes: int = 0
+    calls: int = 0
+    p99_latency_ms: Estimate | None = None
+    throughput: Estimate | None = None
+    peak_memory_mib: Estimate | None = None
+    throttling: list[str] | None = None
+    shared_device: bool | None = None
+    unstable: bool = False
+    reason: str | None = Field(None, description="What kept it from a firm verdict.")
+
+
 class Comparison(Record):
     baseline_sha256: str
     baseline_job: str | None = None
@@ -65,18 +131,22 @@ class Comparison(Record):
     change_flops: int | None = None
     findings_added: list[Finding] = Field(default_factory=list)
     findings_removed: list[Finding] = Field(default_factory=list)
-    output_error: float | None = Field(None, description="The largest drift over the points.")
+    output_error: float | None = Field(None, description="The largest over the points and rows.")
+    quality: Quality | None = Field(None, description="The worst runner's.")
+    confidence: float = Field(0.95, description="That all the points' intervals hold together.")
     time_s: float = 0
 
 
 class Check(Record):
     check: str = Field(
         description="slowdown, p99_latency, throughput, peak_memory, output_error, "
-        "baseline or runner."
+        "quality, baseline or runner."
     )
     subject: str = Field(description="The point or runner that was checked.")
     verdict: Verdict
     value: float | None = None
+    low: float | None = Field(None, description="The value's confidence interval.")
+    high: float | None = None
     limit: float | None = None
     unit: str = ""
     message: str

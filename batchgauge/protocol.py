@@ -23,6 +23,7 @@ class Request(Record):
     config: Config = Field(description="Resolved.")
     package: Upload
     samples: list[Upload] = Field(default_factory=list)
+    dataset: list[Upload] = Field(default_factory=list)
     baseline: Upload | None = Field(
         None, description="None while `config.baseline` is set means that none was found."
     )
@@ -36,6 +37,9 @@ class StageEvent(Record):
     event: Literal["stage"] = "stage"
     stage: str = Field(max_length=200)
     progress: float = Field(ge=0, le=1)
+    failure: str | None = Field(
+        None, max_length=64, description="Of an optional stage: the warning that its failure gives."
+    )
 
 
 class PointEvent(Record):

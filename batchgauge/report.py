@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from batchgauge.comparison import Comparison, Fix, Gate, PointKey
+from batchgauge.comparison import BudgetPoint, Comparison, Fix, Gate, PointKey, RowCheck
 from batchgauge.record import Record
 from batchgauge.serving import Serving
 
@@ -177,6 +177,8 @@ class Facts(Record):
     layer_pass: LayerPass | None = None
     warnings: list[Notice] = Field(default_factory=list)
     comparison: Comparison | None = None
+    row_checks: list[RowCheck] = Field(default_factory=list)
+    budgets: list[BudgetPoint] = Field(default_factory=list)
     gate: Gate | None = None
     fixes: list[Fix] = Field(default_factory=list)
     serving: Serving | None = None

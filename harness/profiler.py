@@ -55,7 +55,7 @@ class Profiler:
         self.supervisor = supervisor
         self.kind = "cpu" if device == "cpu" else "cuda"
 
-    def run(self, path, config=None, *, samples=(), baseline=None):
+    def run(self, path, config=None, *, samples=(), dataset=(), baseline=None):
         resolved = resolve_config(
             parse_config(config or {}),
             inspect_package(Path(path)),
@@ -69,6 +69,7 @@ class Profiler:
             resolved,
             upload(path),
             samples=[upload(sample) for sample in samples],
+            dataset=[upload(file) for file in dataset],
             baseline=baseline and upload(baseline),
             on_event=events.append,
             on_log=log.append,

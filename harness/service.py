@@ -26,7 +26,7 @@ COMMAND = [str(_INSTALLED)] if _INSTALLED.exists() else _FROM_CHECKOUT
 STANDIN = {
     "BATCHGAUGE_CHILD_MODULE": "harness.standin_child",
     "BATCHGAUGE_CHILD_VARIABLES": "STANDIN_JOURNAL,STANDIN_DEVICE",
-    "PYTHONPATH": str(ROOT),
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
 }
 
 

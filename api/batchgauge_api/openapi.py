@@ -43,6 +43,7 @@ _FORM = {
         "package": {**_FILE, "description": "The model, or an archive that holds it."},
         "config": {"type": "string", "description": "JSON or YAML, as a field or a file."},
         "samples": {"type": "array", "items": _FILE, "description": ".npz or .safetensors files."},
+        "dataset": {"type": "array", "items": _FILE, "description": "Real rows to judge outputs."},
         "baseline": {**_FILE, "description": "The model to compare with."},
     },
 }

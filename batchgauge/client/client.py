@@ -66,6 +66,7 @@ class Client:
         config: Mapping[str, Any] | _File | None = None,
         *,
         samples: Iterable[_File] = (),
+        dataset: _File | Iterable[_File] = (),
         baseline: _File | None = None,
         idempotency_key: str | None = None,
         on_upload: OnUpload | None = None,
@@ -80,6 +81,8 @@ class Client:
         settings = load_settings(config)
         package = LocalFile.of(Path(path))
         rows = [LocalFile.of(Path(sample)) for sample in samples]
+        files = [dataset] if isinstance(dataset, str | os.PathLike) else dataset
+        data = [LocalFile.of(Path(file)) for file in files]
         against = [] if baseline is None else [LocalFile.of(Path(baseline))]
         request = {
             "package": package.sha256,
@@ -87,6 +90,8 @@ class Client:
             "config": settings,
             "samples": [sample.sha256 for sample in rows],
         } | ({"baseline": against[0].sha256} if against else {})
+        if data:  # An older service would refuse the key.
+            request["dataset"] = [file.sha256 for file in data]
         # Asking first refuses a bad config or token before gigabytes have been sent.
         for _ in range(_UPLOAD_ROUNDS):
             try:
@@ -94,7 +99,7 @@ class Client:
             except ServiceError as error:
                 if error.code != "artifact_missing":
                     raise
-            for file in (package, *rows, *against):
+            for file in (package, *rows, *data, *against):
                 file.upload(self._connection, on_upload)
         return self._create(request, key)
 

@@ -15,6 +15,7 @@ from batchgauge.config.schema import (
     ExportOptions,
     GateOptions,
     InputSpec,
+    QualityOptions,
     Section,
     ServingOptions,
 )
@@ -29,6 +30,7 @@ SECTIONS: dict[str, type[Section]] = {
     "export": ExportOptions,
     "baseline": Baseline,
     "gate": GateOptions,
+    "quality": QualityOptions,
     "serving": ServingOptions,
 }
 _OTHER_NAMES = {"device": "target_device", "precision": "dtype", "tags": "labels", "min": "low"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from batchgauge.config.runners import RUNNERS, DeviceKind, Runner, plain_runner
-from batchgauge.config.schema import Config, InputSpec
+from batchgauge.config.schema import Config, GateOptions, InputSpec
 from batchgauge.errors import InputError, LimitError
 from batchgauge.limits import DEFAULT_LIMITS, Limits
 from batchgauge.packages.contents import Package, PackedModel
@@ -46,7 +46,9 @@ def resolve_config(
             "`samples` and `dims` both say which samples to profile.", "Keep one of them."
         )
     timeout_s = _timeout(config, limits)
+    limits_slowdown = _limits_slowdown(config.gate)
     config = _with_stored_settings(config, package)
+    config.gate.require_baseline = limits_slowdown
     config.timeout_s = timeout_s
     config.name = config.name or _name_of(filename)
 
@@ -65,7 +67,7 @@ def resolve_config(
     # sizes given sweeps, and also checks the size where throughput saturates.
     compares = has_baseline or config.baseline is not None
     sweeps = compares and config.target_device == "cuda" and config.max_batch_size is None
-    _settle_sweep(config, gated=is_gated(config, has_baseline) and not sweeps)
+    _settle_sweep(config, gated=config.is_gated(has_baseline=has_baseline) and not sweeps)
     _check_points(config, package, sample_count, limits)
     return config
 
@@ -88,8 +90,14 @@ def check_weights(config: Config, samples: int) -> None:
         )
 
 
-def is_gated(config: Config, has_baseline: bool) -> bool:
-    return has_baseline or config.baseline is not None or config.gate.has_budget
+def _limits_slowdown(gate: GateOptions) -> bool:
+    """Whether the user asked for that check. A resolved config has every key, asked for or not."""
+    given = gate.model_fields_set
+    if gate.require_baseline:
+        return True
+    is_resolved = given >= {"max_time_s", "allow_missing_baseline"}
+    is_default = gate.max_slowdown_percent == GateOptions().max_slowdown_percent
+    return "max_slowdown_percent" in given and not (is_resolved and is_default)
 
 
 def _timeout(config: Config, limits: Limits) -> float:

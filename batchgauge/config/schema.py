@@ -25,6 +25,7 @@ TensorDtype = Literal[
     "float16", "bfloat16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool"
 ]
 Optimization = Literal["none", "basic", "extended", "default"]
+Metric = Literal["top1", "cosine", "spearman", "accuracy"]
 Timing = Literal["compute", "end_to_end"]
 
 _INTEGER_RANGES = {
@@ -161,6 +162,25 @@ class Baseline(Section):
         return self
 
 
+class QualityOptions(Section):
+    """How outputs on real rows are scored, against the baseline's or the upload's."""
+
+    metric: Annotated[Metric, _one_of(Metric)] | None = Field(
+        None, description="Default: chosen from the output's shape."
+    )
+    min: Annotated[float, Field(gt=0, le=1), _NUMBER] | None = Field(
+        None, description="The least score. Default: no check, and 0.99 for fixes."
+    )
+    output: _Name | None = Field(None, description="A name or a number. Default: the first.")
+    labels: _Name | None = Field(None, description="The dataset's array of true classes.")
+
+    @model_validator(mode="after")
+    def _has_labels(self) -> Self:
+        if self.metric == "accuracy" and self.labels is None:
+            raise ValueError("`accuracy` needs `labels`, the name of an array in the dataset")
+        return self
+
+
 class GateOptions(Section):
     """What the verdict checks."""
 
@@ -173,11 +193,14 @@ class GateOptions(Section):
     )
     max_peak_memory_mib: _Positive | None = Field(None, description="A budget for every point.")
     max_output_error: _NotNegative | None = Field(
-        None, description="A budget for max|a - b| / max|b| against the baseline's outputs."
+        None, description="A budget for max|a - b| / max|b| in any row, against the baseline."
     )
     max_time_s: _Positive = Field(120, description="When an unclear comparison gives up.")
     allow_missing_baseline: bool = Field(
         False, description="A branch that has no baseline yet is not inconclusive."
+    )
+    require_baseline: bool = Field(
+        False, description="No baseline is inconclusive. Giving `max_slowdown_percent` sets this."
     )
 
     @property
@@ -289,10 +312,20 @@ class Config(Section):
 
     baseline: Baseline | None = None
     gate: GateOptions = Field(default_factory=GateOptions)
+    quality: QualityOptions = Field(default_factory=QualityOptions)
     try_fixes: bool = Field(False, description="Measure the fixes that the audit suggests.")
     serving: ServingOptions | None = None
 
-    @field_validator("labels", "export", "gate", mode="before")
+    def gated_quality(self, *, has_baseline: bool) -> float | None:
+        """`quality.min`, unless it is there only to choose among fixes."""
+        for_fixes = self.try_fixes and not has_baseline and self.baseline is None
+        return None if for_fixes else self.quality.min
+
+    def is_gated(self, *, has_baseline: bool) -> bool:
+        asked = self.gate.has_budget or self.gated_quality(has_baseline=has_baseline) is not None
+        return has_baseline or self.baseline is not None or self.gate.require_baseline or asked
+
+    @field_validator("labels", "export", "gate", "quality", mode="before")
     @classmethod
     def _empty_section(cls, section: Any) -> Any:
         return {} if section is None else section

@@ -13,7 +13,7 @@ ERROR_RATE = 0.05
 FIRST_LOOK = 6
 FEWEST_PAIRS = 3
 LOOK_GROWTH = 1.4
-TRIM = 0.2
+TRIM = 0.1
 
 
 def latency_figures(latencies_ms: Sequence[float], batch_size: int | None) -> dict[str, float]:
@@ -62,20 +62,28 @@ def look_at(pairs: int) -> tuple[int, bool]:
     return look, due == pairs
 
 
+def error_rate(pairs: int, comparisons: int = 1) -> float:
+    """What one interval may spend of the job's error rate.
+
+    Look k spends 1/(k(k+1)), which sums to one over any number of looks. The comparisons take
+    less than equal shares: far out in its tails, a t-interval of few values is too narrow for
+    noise that has no tails of its own.
+    """
+    look, _ = look_at(pairs)
+    return float(ERROR_RATE / (look * (look + 1)) / comparisons**1.5)
+
+
 def change_interval(log_ratios: Sequence[float], comparisons: int = 1) -> Interval | None:
     """The trimmed mean of independent pairs, with Tukey and McLaughlin's t-interval.
 
-    Look k spends 1/(k(k+1)) of the error rate, which sums to one over any number of looks, and
-    the comparisons share it equally. So all the intervals of a job hold together 95% of the time.
     Trimming keeps one process that landed badly in memory from widening the interval for good.
     """
     n = len(log_ratios)
     if n < FEWEST_PAIRS:
         return None
-    look, _ = look_at(n)
-    alpha = ERROR_RATE / (look * (look + 1)) / comparisons
+    alpha = error_rate(n, comparisons)
     ordered = np.sort(log_ratios)
-    cut = int(TRIM * n) if n > FIRST_LOOK else 0
+    cut = int(TRIM * n)
     kept = ordered[cut : n - cut]
     winsorized = np.clip(ordered, kept[0], kept[-1])
     error = math.sqrt(winsorized.var() * n / (len(kept) * (len(kept) - 1)))

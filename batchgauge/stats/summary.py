@@ -1,9 +1,10 @@
 """What follows from a job's points: the summary, and with it the whole report."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
+from batchgauge.config.schema import GateOptions
 from batchgauge.report import (
     BatchSummary,
     Facts,
@@ -13,21 +14,38 @@ from batchgauge.report import (
     RunnerSummary,
     Spread,
 )
+from batchgauge.stats.budget_checks import latency_verdict
 
 
 def build_report(facts: Facts, points: Sequence[Point], p99_budget_ms: float | None) -> Report:
     by_runner: dict[tuple[str, str], list[Point]] = defaultdict(list)
     for point in points:
         by_runner[point.model, point.runner].append(point)
+    gate = GateOptions(max_p99_latency_ms=p99_budget_ms)
+    verdicts = {point.place: latency_verdict(gate, point) for point in facts.budgets}
+
+    def meets_budget(point: Point) -> bool:
+        if p99_budget_ms is None or point.place in verdicts:
+            return verdicts.get(point.place, "pass") == "pass"
+        return (point.p99_latency or 0) <= p99_budget_ms
+
     summary = [
-        _summarise(outcome, by_runner[outcome.model, outcome.runner], p99_budget_ms)
+        _summarise(
+            outcome,
+            by_runner[outcome.model, outcome.runner],
+            meets_budget,
+            p99_budget_ms is not None,
+        )
         for outcome in facts.runners
     ]
     return Report(**dict(facts), points=list(points), summary=summary)
 
 
 def _summarise(
-    outcome: RunnerOutcome, points: Sequence[Point], p99_budget_ms: float | None
+    outcome: RunnerOutcome,
+    points: Sequence[Point],
+    meets_budget: Callable[[Point], bool],
+    has_budget: bool,
 ) -> RunnerSummary:
     by_size: dict[int | None, list[Point]] = defaultdict(list)
     for point in points:
@@ -46,19 +64,15 @@ def _summarise(
     # A size that only the lighter samples reached would look better than it is.
     most = max((batch.samples for batch in batches), default=0)
     complete = [batch for batch in batches if batch.samples == most]
-    best = max(complete, key=lambda batch: batch.throughput.avg, default=None)
-    within = [
-        batch.batch_size
-        for batch in complete
-        if p99_budget_ms is not None and batch.p99_latency.max <= p99_budget_ms
-    ]
+    within = [batch for batch in complete if all(map(meets_budget, by_size[batch.batch_size]))]
+    best = max(within, key=lambda batch: batch.throughput.avg, default=None)
     return RunnerSummary(
         model=outcome.model,
         runner=outcome.runner,
         batches=batches,
         best_throughput=best.throughput.avg if best else None,
         best_batch_size=best.batch_size if best else None,
-        largest_batch_within_budget=within[-1] if within else None,
+        largest_batch_within_budget=within[-1].batch_size if within and has_budget else None,
         stop_reason="; ".join(dict.fromkeys(outcome.stop_reasons.values())) or outcome.reason,
     )
 

@@ -20,14 +20,19 @@ _WIND_UP_S = 1.0
 
 def run_job(request: Request, recorder: Recorder, steps: Sequence[Step] = STEPS) -> None:
     """Raises the job's error if it measured nothing."""
-    paths = [sample.path for sample in request.samples]
-    task = Task(request.config, paths, request.scratch, request.device_id, request.limits)
+    samples, dataset = (
+        [file.path for file in files] for files in (request.samples, request.dataset)
+    )
+    task = Task(
+        request.config, samples, request.scratch, request.device_id, request.limits, dataset
+    )
     job = Job(request, task, recorder)
     wanted = [step for step in steps if step.wanted(request)]
     ends = list(itertools.accumulate(step.weight for step in wanted))
     for step, end in zip(wanted, ends, strict=True):
         if job.measured or not step.needs_points:
-            with recorder.stage(step.name, until=0.99 * end / ends[-1]):
+            optional = step.failure if job.measured else None
+            with recorder.stage(step.name, 0.99 * end / ends[-1], optional):
                 _run_step(step, job)
     if not job.measured:
         cause = job.sweep_error

@@ -22,12 +22,14 @@ class Recorder:
         self.facts = Facts()
         self.points: list[Point] = []
         self._stage, self._span = "", (0.0, 0.0)
+        self._failure: str | None = None
         self._reported = (0.0, 0.0)
 
     @contextlib.contextmanager
-    def stage(self, name: str, until: float) -> Iterator[None]:
+    def stage(self, name: str, until: float, failure: str | None = None) -> Iterator[None]:
         """Report a step's name and time. It takes the progress up to `until`."""
         self._stage, self._span = name, (self._span[1], until)
+        self._failure = failure
         self._report(self._span[0])
         started = time.monotonic()
         try:
@@ -91,4 +93,4 @@ class Recorder:
 
     def _report(self, progress: float) -> None:
         self._reported = progress, time.monotonic()
-        self.emit(StageEvent(stage=self._stage, progress=progress))
+        self.emit(StageEvent(stage=self._stage, progress=progress, failure=self._failure))

@@ -27,6 +27,7 @@ class Task:
     scratch: Path
     device_id: str
     limits: Limits
+    dataset: list[Path] = field(default_factory=list)
     started: float = field(default_factory=time.monotonic)
 
     @property

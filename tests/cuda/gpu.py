@@ -34,7 +34,7 @@ class Gpu(ExitStack):
         self._options = {"module": CHILD_MODULE, "variables": CHILD_VARIABLES} | child_options
         self._profiler = None
 
-    def run(self, path, config=None, baseline=None, samples=(), **card):
+    def run(self, path, config=None, baseline=None, samples=(), dataset=(), **card):
         """One job through the real child, in its sandbox."""
         with mock.patch.dict(os.environ, self.card.environment):
             if self._profiler is None:
@@ -44,7 +44,9 @@ class Gpu(ExitStack):
             self.card.reset(**card)
             del os.environ["CUDA_VISIBLE_DEVICES"]  # A MIG instance has another UUID.
             self._profiler.supervisor.device = find_device("cuda")
-            outcome = self._profiler.run(path, config, samples=samples, baseline=baseline)
+            outcome = self._profiler.run(
+                path, config, samples=samples, dataset=dataset, baseline=baseline
+            )
         return GpuOutcome(**vars(outcome), **vars(self.card.counts))
 
     def call(self, function, *arguments, **card):

@@ -1,14 +1,13 @@
 """The sandbox as Ubuntu 22.04's kernel enforces it."""
 
-import pytest
 import torch
 
-from batchgauge_worker.sandbox import landlock
 from harness import networks
 from tests.cuda.gpu import Gpu
+from tests.support.sandbox import needs_landlock
 
 
-@pytest.mark.skipif(not landlock.kernel_abi(), reason="This kernel has no Landlock.")
+@needs_landlock
 def test_triton_fills_its_cache_under_the_first_landlock(card, tmp_path):
     model = networks.export(tmp_path / "model.pt2", networks.mlp(), torch.ones(2, 8))
     config = networks.QUICK | {"runners": ["TorchCompileCUDA"], "batch_sizes": [2]}

@@ -47,7 +47,7 @@ def test_the_same_model_passes_with_its_budgets(profiler, tmp_path):
     outcome = profiler.run(path, {"threads": 1, "gate": gate}, baseline=path)
     assert outcome.report.gate.verdict == "pass"
     assert len(verdicts(outcome)) == 5
-    assert outcome.report.points[0].request_count >= 300
+    assert outcome.report.budgets[0].calls > 500 and outcome.report.budgets[0].processes == 6
     assert outcome.report.summary[0].largest_batch_within_budget == 1
 
 

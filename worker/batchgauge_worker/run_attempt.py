@@ -77,7 +77,12 @@ class Execution:
 
     def _profile(self) -> JobError | None:
         attempt = self.attempt
-        wanted = {attempt.package, *attempt.samples, *filter(None, [attempt.baseline])}
+        wanted = {
+            attempt.package,
+            *attempt.samples,
+            *attempt.dataset,
+            *filter(None, [attempt.baseline]),
+        }
         paths = self.artifacts.fetch(wanted, self._check)
         uploads = {sha256: Upload(path=path, sha256=sha256) for sha256, path in paths.items()}
         with EventWriter(attempt, self.shutdown, self._complete) as writer:
@@ -85,6 +90,7 @@ class Execution:
                 attempt.config,
                 uploads[attempt.package],
                 samples=[uploads[sample] for sample in attempt.samples],
+                dataset=[uploads[file] for file in attempt.dataset],
                 baseline=uploads[attempt.baseline] if attempt.baseline else None,
                 on_event=writer.add_event,
                 on_log=writer.add_log,

@@ -25,6 +25,7 @@ from batchgauge_store.store import Store
 MAX_SAMPLE_PARTS = 500
 """Each sample holds a file descriptor until the job is committed."""
 
+_REPEATABLE = ("samples", "dataset")
 _ENVELOPE_BYTES = MIB
 _EXAMPLE = "For example: `curl -F package=@model.pt -F config=@config.yaml URL/jobs`."
 
@@ -40,6 +41,7 @@ class JobRequest(BaseModel):
     # `parse_config` validates it, with clearer messages.
     config: SkipValidation[Config | str | None] = None
     samples: list[Sha256] = Field(default_factory=list)
+    dataset: list[Sha256] = Field(default_factory=list)
     baseline: Sha256 | None = None
     filename: str = Field("", description="The package's name, which `name` defaults to.")
 
@@ -71,7 +73,7 @@ async def _read_json(request: Request, limits: Limits) -> Submission:
 
 
 def _parse_json(body: bytearray, limits: Limits) -> Submission:
-    hint = 'Send {"package": SHA256}, with `config`, `samples`, `baseline` or `filename` if wanted.'
+    hint = 'Send {"package": SHA256}, and any of config, samples, dataset, baseline and filename.'
     try:
         # Read as a config is: a repeated key is refused, and the label 1.10 is not 1.1.
         document = load_document(bytes(body), limits)
@@ -83,7 +85,9 @@ def _parse_json(body: bytearray, limits: Limits) -> Submission:
     with errors_in_part("config"):
         config = Config() if given.config is None else parse_config(document["config"], limits)
     filename = given.filename or given.package[:12]
-    return Submission(given.package, filename, config, list(given.samples), given.baseline)
+    return Submission(
+        given.package, filename, config, list(given.samples), given.baseline, list(given.dataset)
+    )
 
 
 async def _read_multipart(request: Request, form: "_Form", boundary: bytes) -> Submission:
@@ -107,7 +111,9 @@ class _Form:
         self.limits = store.settings.limits
         self._folder = store.folder
         self._open_files = files
-        self._files: dict[str, list[Incoming]] = {"package": [], "samples": [], "baseline": []}
+        self._files: dict[str, list[Incoming]] = {
+            name: [] for name in ("package", "baseline", *_REPEATABLE)
+        }
         self._file_bytes = 0
         self._config: Config | None = None
         self._package_name = ""
@@ -141,6 +147,7 @@ class _Form:
             self._config or Config(),
             list(self._files["samples"]),
             next(iter(self._files["baseline"]), None),
+            list(self._files["dataset"]),
         )
 
     def _begin_part(self) -> None:
@@ -163,16 +170,19 @@ class _Form:
             raise InputError(
                 "unknown_part",
                 f"The form has a part called {quoted(name)}.",
-                "The parts are `package`, `config`, `samples` and `baseline`. "
+                "The parts are `package`, `config`, `samples`, `dataset` and `baseline`. "
                 "Settings go inside `config`.",
             )
         seen = self._config is not None if name == "config" else self._files[name]
-        if seen and name != "samples":
+        if seen and name not in _REPEATABLE:
             raise InputError("repeated_part", f"The form has `{name}` twice.", "Send it once.")
-        if name == "samples" and len(self._files[name]) == MAX_SAMPLE_PARTS:
+        if (
+            name in _REPEATABLE
+            and sum(len(self._files[n]) for n in _REPEATABLE) == MAX_SAMPLE_PARTS
+        ):
             raise LimitError(
                 "too_many_samples",
-                f"The form has over {MAX_SAMPLE_PARTS} `samples`.",
+                f"The form has over {MAX_SAMPLE_PARTS} `samples` and `dataset` files.",
                 "Send them with PUT /artifacts/{sha256}, and submit the job as JSON.",
             )
         if name != "config":

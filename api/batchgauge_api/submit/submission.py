@@ -34,12 +34,17 @@ class Submission:
     config: Config
     samples: list[Input] = field(default_factory=list)
     baseline: Input | None = None
+    dataset: list[Input] = field(default_factory=list)
 
     def digest(self) -> str:
         """Equal for the same request, in whichever form and spelling it was sent."""
         files = [file and sha256_of(file) for file in (self.package, self.baseline, *self.samples)]
         given = self.config.model_dump(mode="json", exclude_unset=True)
-        return hashlib.sha256(json.dumps([files, given], sort_keys=True).encode()).hexdigest()
+        # Without a dataset, the digest is the one that stored jobs have.
+        rows = [[sha256_of(file) for file in self.dataset]] if self.dataset else []
+        return hashlib.sha256(
+            json.dumps([files, given, *rows], sort_keys=True).encode()
+        ).hexdigest()
 
 
 def submit(store: Store, caller: Grant, submission: Submission, key: str | None = None) -> Job:
@@ -53,7 +58,13 @@ def submit(store: Store, caller: Grant, submission: Submission, key: str | None 
     with errors_in_part("config"):
         baseline = _settle_baseline(store, config, submission.baseline)
     new = NewJob(
-        caller.owner, config, submission.package, submission.samples, baseline, idempotency
+        caller.owner,
+        config,
+        submission.package,
+        submission.samples,
+        baseline,
+        idempotency,
+        submission.dataset,
     )
     job = jobs.create(store, new)
     log.info("Accepted a job.", extra={"job_id": job.id, "owner": job.owner, "job_name": job.name})
@@ -87,6 +98,9 @@ def _inspect(store: Store, caller: Grant, submission: Submission) -> Config:
     for number, sample in enumerate(submission.samples):
         with errors_in_part("samples", f"Sample {number}: "):
             inspect_sample(path(sample), limits)
+    for number, file in enumerate(submission.dataset, 1):
+        with errors_in_part("dataset", f"Dataset file {number}: "):
+            inspect_sample(path(file), limits)
     if submission.baseline is not None:
         with errors_in_part("baseline", "The baseline: "):
             inspect_package(path(submission.baseline), limits)

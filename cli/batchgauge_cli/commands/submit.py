@@ -38,6 +38,9 @@ def submit(
     sample: Annotated[
         list[Path] | None, _option("FILE", "Real inputs: .npz or .safetensors. Repeatable.")
     ] = None,
+    dataset: Annotated[
+        list[Path] | None, _option("FILE", "Real rows that judge outputs, untimed. Repeatable.")
+    ] = None,
     method: Annotated[str | None, _option("NAME", "Default: forward.")] = None,
     batch_sizes: Annotated[str | None, _option("SIZES", "As 1,8,32.")] = None,
     max_batch_size: Annotated[str | None, _option("SIZE", "Double from 1 up to this.")] = None,
@@ -61,6 +64,7 @@ def submit(
     min_throughput: Annotated[str | None, _option("RATE", "In samples a second.")] = None,
     max_memory: Annotated[str | None, _option("MIB", "A budget for peak memory.")] = None,
     max_output_error: Annotated[str | None, _option("ERROR", "Against the baseline.")] = None,
+    min_quality: Annotated[str | None, _option("SCORE", "On the dataset's rows, as 0.99.")] = None,
     others: Annotated[
         list[str] | None,
         _option("KEY=VALUE", "Any other key, as gate.max_time_s=60. Repeatable.", "--set"),
@@ -112,6 +116,7 @@ def submit(
         "gate.min_throughput": min_throughput,
         "gate.max_peak_memory_mib": max_memory,
         "gate.max_output_error": max_output_error,
+        "quality.min": min_quality,
     }
     settings = load_settings(config)
     if baseline:
@@ -130,5 +135,5 @@ def submit(
     reports = {"markdown": markdown, "junit": junit, "bencher": bencher}
     if no_wait and any(reports.values()):
         raise typer.BadParameter("reports are written when the job ends.", param_hint="--no-wait")
-    submission = SubmitRun(model, settings, sample or [], baseline, idempotency_key)
+    submission = SubmitRun(model, settings, sample or [], baseline, idempotency_key, dataset or [])
     raise typer.Exit(submission.run(url, token, retry_for, reports, no_wait, as_json))

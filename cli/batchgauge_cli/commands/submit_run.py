@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ class SubmitRun:
     samples: list[Path]
     baseline: Path | None
     idempotency_key: str | None
+    dataset: Sequence[Path] = ()
 
     def run(
         self,
@@ -61,15 +62,13 @@ class SubmitRun:
                 self.model,
                 self.settings,
                 samples=self.samples,
+                dataset=self.dataset,
                 baseline=self.baseline,
                 idempotency_key=self.idempotency_key,
                 on_upload=uploads.update,
             )
         if self.model not in uploads.files:
             note(f"The service has {self.model.name} already: upload skipped.")
-        has_baseline = self.baseline or job.state.config.get("baseline")
-        if not has_baseline and "max_slowdown_percent" in (self.settings.get("gate") or {}):
-            note("There is no baseline, so the limit on slowdown checks nothing.")
         return job
 
 

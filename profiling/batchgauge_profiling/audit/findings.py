@@ -1,5 +1,7 @@
 """Fold each rule's places into one finding, and put the worst first."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import get_args
 
 from batchgauge.audit import Finding, Severity
@@ -10,11 +12,15 @@ _HIGH_SHARE = 0.3
 _MEDIUM_SHARE = 0.05
 
 
-def find(evidence: Evidence) -> list[Finding]:
-    """Ranked by severity, which for most rules follows the time touched, then by that time."""
-    findings = [
-        _fold(rule, hit, evidence) for rule, check in RULES.items() if (hit := check(evidence))
-    ]
+def find(
+    evidence: Evidence, guard: Callable[[str], AbstractContextManager[object]] = nullcontext
+) -> list[Finding]:
+    """Ranked by severity, then by the time touched. `guard` may catch a rule's failure."""
+    findings = []
+    for rule, check in RULES.items():
+        with guard(rule):
+            if hit := check(evidence):
+                findings.append(_fold(rule, hit, evidence))
     return sorted(findings, key=lambda f: (get_args(Severity).index(f.severity), -(f.share or 0)))
 
 

@@ -1,6 +1,7 @@
 """Gather the evidence from torch, and assemble the audit."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 
 import torch
 
@@ -15,7 +16,12 @@ from batchgauge_profiling.layers.model_call import ModelCall
 from batchgauge_profiling.weights import count_subnormals
 
 
-def audit(call: ModelCall, reader: GraphReader, timer: LayerTimer | None) -> Audit:
+def audit(
+    call: ModelCall,
+    reader: GraphReader,
+    timer: LayerTimer | None,
+    guard: Callable[[str], AbstractContextManager[object]],
+) -> Audit:
     """Without a timer, the findings come from the code alone and have no shares."""
     graph = timer.graph if timer else reader.graph()
     keys = five_keys(call.module, graph.ops)
@@ -36,7 +42,8 @@ def audit(call: ModelCall, reader: GraphReader, timer: LayerTimer | None) -> Aud
                 for index, weights in reader.weights.items()
             },
             apex=keys["apex"],
-        )
+        ),
+        guard,
     )
     tips = "\n\n".join(filter(None, [*_paragraphs(findings), specific_tips(keys)]))
     return Audit(**keys, findings=findings, tips=tips)

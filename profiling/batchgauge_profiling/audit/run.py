@@ -51,7 +51,14 @@ def run_audit(call: ModelCall, trace_path: Path | None = None) -> AuditResult:
         with _warning_on_failure(result, "trace_failed", "The trace could not be written"):
             timer.write_trace(trace_path)
     with _warning_on_failure(result, "audit_failed", "The audit failed"):
-        result.audit = audit(call, reader, timer)
+        result.audit = audit(
+            call,
+            reader,
+            timer,
+            lambda rule: _warning_on_failure(
+                result, "audit_rule_failed", f"The rule {rule} was left out"
+            ),
+        )
     return result
 
 

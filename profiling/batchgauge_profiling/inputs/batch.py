@@ -41,10 +41,10 @@ class Batch:
 
 def make_batch(sample: Sample, batch_size: int | None) -> Batch:
     """On the CPU, so that every device gets the same values."""
-    return Batch(sample, [_make(plan, batch_size) for plan in sample.tensors])
+    return Batch(sample, [make_tensor(plan, batch_size) for plan in sample.tensors])
 
 
-def _make(plan: TensorPlan, batch_size: int | None) -> torch.Tensor:
+def make_tensor(plan: TensorPlan, batch_size: int | None) -> torch.Tensor:
     shape = plan.shape_at(batch_size)
     if plan.stored is not None:
         tensor = read_tensor(plan.stored).reshape(plan.shape).to(plan.dtype)

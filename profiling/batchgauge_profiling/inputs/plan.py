@@ -67,6 +67,10 @@ class Sample:
         batched = (t.shape[t.batch_axis] for t in self.tensors if t.batch_axis is not None)
         return next(batched, None)
 
+    @property
+    def batch_axis(self) -> int:
+        return next((t.batch_axis for t in self.tensors if t.batch_axis is not None), 0)
+
     def bytes_at(self, batch_size: int | None) -> int:
         return sum(math.prod(t.shape_at(batch_size)) * t.dtype.itemsize for t in self.tensors)
 

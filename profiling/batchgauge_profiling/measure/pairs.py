@@ -12,7 +12,8 @@ from batchgauge.stats.paired import Interval, pair_log_ratio
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.measure.timed_model import TimedModel
 from batchgauge_profiling.measure.turns import PairHost, Turns
-from batchgauge_profiling.outputs.arrays import Arrays, output_error
+from batchgauge_profiling.outputs.arrays import Arrays, RowLayout
+from batchgauge_profiling.outputs.error import output_error
 from batchgauge_profiling.runtimes.base import Variant
 from batchgauge_profiling.system.forks import Remote
 from batchgauge_profiling.task import Task
@@ -122,7 +123,8 @@ class PairTimer:
             return
         if outputs:
             try:
-                contest.output_error = output_error(outputs[CANDIDATE], outputs[BASELINE])
+                layout = RowLayout(contest.batch_size, contest.samples[CANDIDATE].batch_axis)
+                contest.output_error = output_error(outputs[CANDIDATE], outputs[BASELINE], layout)
             except BatchgaugeError as error:
                 contest.output_mismatch = error.message
         contest.log_ratios.append(pair_log_ratio(*blocks))

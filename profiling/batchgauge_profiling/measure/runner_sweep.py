@@ -6,8 +6,9 @@ from statistics import fmean
 
 from batchgauge.comparison import PointKey
 from batchgauge.errors import BatchgaugeError
+from batchgauge.host.machine import memory_limit_bytes
 from batchgauge.report import Notice, Point, PointStatus, RunnerOutcome
-from batchgauge.stats.gate import device_remark
+from batchgauge.stats.budget_checks import device_remark
 from batchgauge.stats.paired import latency_figures
 from batchgauge.stats.stopping import OPEN_SWEEP_LIMIT, Saturation, planned_sizes
 from batchgauge_profiling.failures import (
@@ -20,13 +21,12 @@ from batchgauge_profiling.failures import (
 )
 from batchgauge_profiling.fixes.base import Recipe
 from batchgauge_profiling.inputs.plan import Sample
-from batchgauge_profiling.measure.timed_model import Measurement, TimedModel
+from batchgauge_profiling.measure.timed_model import UNCHECKED, Measurement, TimedModel
 from batchgauge_profiling.models.cache import Source
 from batchgauge_profiling.outputs.arrays import OUTPUT_MISMATCH
 from batchgauge_profiling.recorder import Recorder
 from batchgauge_profiling.runtimes import runtime_of
 from batchgauge_profiling.runtimes.base import Variant
-from batchgauge_profiling.system.devices import host_memory_bytes
 from batchgauge_profiling.system.forks import Fork, Remote, in_fork
 
 _LARGE_OUTPUT_ERROR = 0.05
@@ -99,7 +99,7 @@ class RunnerSweep:
         """A GPU refuses an allocation. A host grants it, and then something is killed."""
         is_open = self.recipe.runner.device == "cpu" and self.config.max_batch_size is None
         work = (point.peak_memory_bytes or 0) - (self.trial.facts.weight_bytes or 0)
-        return is_open and 4 * work > host_memory_bytes()
+        return is_open and 4 * work > memory_limit_bytes()
 
     def _point(self, sample: Sample, size: int | None) -> tuple[Point, Measurement | None]:
         try:
@@ -147,7 +147,17 @@ class RunnerSweep:
     ) -> float | None:
         if self.outcome.as_uploaded:
             return None
-        error = model.call(TimedModel.error_against, self.trial.file, sample)
+        try:
+            error = model.call(TimedModel.error_against, self.trial.file, sample)
+        except BatchgaugeError as failure:
+            if failure.code != UNCHECKED:
+                raise
+            self._warn(
+                UNCHECKED,
+                f"was not checked at batch size {size}, as the uploaded model did not run "
+                f"beside it: {failure.message}",
+            )
+            return None
         if counts := model.call(TimedModel.graph_counts):
             self.outcome.graph_count, self.outcome.graph_break_count = counts
         exported_sample, exported_size = self.source.export_shape(sample, size)

@@ -7,7 +7,10 @@ from statistics import median
 import torch
 
 from batchgauge.errors import ModelError
+from batchgauge.host.machine import memory_limit_bytes
+from batchgauge.limits import MIB
 from batchgauge.report import Notice
+from batchgauge.stats.budgets import ProcessRun
 from batchgauge_profiling.failures import MODEL_FAILED, OUT_OF_MEMORY, UNSUPPORTED, explain, gist
 from batchgauge_profiling.formats import load_model
 from batchgauge_profiling.formats.base import ModelFile
@@ -15,11 +18,14 @@ from batchgauge_profiling.inputs.batch import Batch, make_batch
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.measure.model_checks import changed_inputs, ignores_last_rows
 from batchgauge_profiling.measure.timing import Stopwatch, Windows, time_windows, warm_up
-from batchgauge_profiling.outputs.arrays import Arrays, all_finite, output_error, to_arrays
+from batchgauge_profiling.outputs.arrays import Arrays, RowLayout, all_finite, to_arrays
+from batchgauge_profiling.outputs.error import output_error
 from batchgauge_profiling.runtimes import open_runtime
 from batchgauge_profiling.runtimes.base import Call, Variant
-from batchgauge_profiling.system.devices import Sensors, host_memory_bytes
+from batchgauge_profiling.system.devices import Sensors
 from batchgauge_profiling.task import Task
+
+UNCHECKED = "outputs_unchecked"
 
 
 @dataclass
@@ -38,6 +44,7 @@ class TimedModel:
     _batch: Batch | None
     _stopwatch: Stopwatch | None
     _outputs: Arrays
+    _last_shapes: list[torch.Size]
 
     def __init__(self, task: Task, variant: Variant) -> None:
         self._config, self._variant = task.config, variant
@@ -62,7 +69,7 @@ class TimedModel:
 
     def select(self, sample: Sample, batch_size: int | None) -> None:
         """Make the inputs and the first call."""
-        if 2 * sample.bytes_at(batch_size) > host_memory_bytes():
+        if 2 * sample.bytes_at(batch_size) > memory_limit_bytes():
             raise ModelError(OUT_OF_MEMORY, "The inputs alone would fill the host's memory.")
         self._shape = sample, batch_size
         with self._runtime.settings():
@@ -121,7 +128,7 @@ class TimedModel:
         return median(latencies[dropped:]), self._device.read()
 
     def error_against(self, upload: ModelFile, sample: Sample) -> float | None:
-        """The selected shape's distance from the uploaded model, or None if that can't run it.
+        """The selected shape's distance from the uploaded model.
 
         The upload is loaded each time and let go, so that it takes no memory from a measurement.
         """
@@ -131,9 +138,36 @@ class TimedModel:
                 batch = make_batch(sample, self._shape[1]).to(device)
                 expected = to_arrays(batch.run(load_model(upload, device).entry))
         except Exception as error:
-            print(f"The uploaded model gave nothing to compare with: {gist(error)}")
-            return None
-        return output_error(self._outputs, expected)
+            raise ModelError(UNCHECKED, explain(error).message) from error
+        return output_error(self._outputs, expected, RowLayout(self._shape[1], sample.batch_axis))
+
+    def run_on(self, batch: Batch) -> Arrays:
+        """The outputs for other inputs than the selected ones."""
+        shapes = [tensor.shape for tensor in batch.tensors]
+        if shapes != self._last_shapes:
+            self._last_shapes = shapes
+            self._runtime.reset()
+        with self._runtime.settings():
+            placed = self._placed(batch.cast(self._variant.recipe.torch_dtype).map(torch.clone))
+            return to_arrays(self._runtime.outputs(self._runtime.bind(placed)))
+
+    def time_every_call(
+        self, calls: int, least_ms: float, most_s: float
+    ) -> tuple[ProcessRun, Sensors]:
+        """Time at least `calls` calls and `least_ms`, unless `most_s` passes first."""
+        stopwatch, deadline = self._selected(), time.monotonic() + most_s
+        with self._runtime.settings():
+            warm_up(stopwatch, self._config.warmup)
+            latencies = stopwatch.time(1)
+            spent_ms = latencies[0]
+            while (len(latencies) < calls or spent_ms < least_ms) and time.monotonic() < deadline:
+                latencies += stopwatch.time(1)
+                spent_ms += latencies[-1]
+            sensors = self._device.read()
+            peak = self._runtime.peak_memory(
+                stopwatch.renew() if stopwatch.renew else stopwatch.call
+            )
+        return ProcessRun(latencies, None if peak is None else peak / MIB), sensors
 
     def _device_time_ms(self, latency_ms: float) -> float | None:
         def bind() -> Call:
@@ -145,6 +179,7 @@ class TimedModel:
         self._stopwatch = None
         self._batch = None
         self._outputs = {}
+        self._last_shapes = []
 
     def _selected(self) -> Stopwatch:
         assert self._stopwatch is not None, "select() comes first"

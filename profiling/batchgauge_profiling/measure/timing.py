@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from batchgauge.config.schema import Config
-from batchgauge.stats.gate import P99_CALLS
 from batchgauge.stats.stopping import is_stable
 from batchgauge_profiling.runtimes.base import Call
 from batchgauge_profiling.system.devices import Device, Sensors
@@ -139,8 +138,6 @@ def time_windows(stopwatch: Stopwatch, config: Config) -> Windows:
         add_window(config.repeat, 0)
         return Windows(windows, readings, 1, True, sum(discarded))
     size, kept = config.window_size, config.stabilization_windows
-    if config.gate.max_p99_latency_ms is not None:
-        size = max(size, math.ceil(P99_CALLS / kept))
     for _ in range(config.max_trials):
         add_window(size, device.least_measured_ms / kept)
         if is_stable([fmean(window) for window in windows], config):

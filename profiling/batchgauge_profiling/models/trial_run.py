@@ -16,6 +16,7 @@ from batchgauge_profiling.failures import (
     explain,
     gist,
     is_device_error,
+    is_out_of_memory,
 )
 from batchgauge_profiling.formats import load_model
 from batchgauge_profiling.formats.base import LoadedModel, ModelFile, State
@@ -143,7 +144,7 @@ class _Trial:
         size = self.found.working_size
         if size is None or size == 1 or size == self._exported_size(sample):
             return False
-        return size == sample.own_batch_size and not self._runs(sample, 2 * size)
+        return size == sample.own_batch_size and self._runs(sample, 2 * size) is False
 
     def _converts(self) -> bool:
         config = self.config
@@ -216,11 +217,12 @@ class _Trial:
         self.call_ms = 1000 * (time.perf_counter() - started)
         return outputs
 
-    def _runs(self, sample: Sample, size: int) -> bool:
+    def _runs(self, sample: Sample, size: int) -> bool | None:
+        """None if it ran out of memory, which says nothing about its shapes."""
         try:
             self._call(sample, size)
-        except Exception:
-            return False
+        except Exception as error:
+            return None if is_out_of_memory(error) else False
         return True
 
     def _note_state(self, sample: Sample, names: list[str], after_one: State) -> None:

@@ -1,5 +1,6 @@
-"""A call's outputs as plain arrays, and the distance between two sets of them."""
+"""A call's outputs as plain arrays."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -50,21 +51,32 @@ def identical(first: Arrays, second: Arrays) -> bool:
     )
 
 
-def output_error(actual: Arrays, expected: Arrays) -> float | None:
-    """The largest max|a - b| / max|b| over the outputs, or None if they hold no finite number."""
-    # A converted model gives its outputs in a row, without their names.
+def aligned(actual: Arrays, expected: Arrays) -> Arrays:
+    """`actual` under `expected`'s names. A converted model gives its outputs only in order."""
     ours = [actual[path] for path in (expected if actual.keys() == expected.keys() else actual)]
     got, wanted = ([list(array.shape) for array in side] for side in (ours, expected.values()))
     if got != wanted:
         raise ModelError(OUTPUT_MISMATCH, f"The outputs' shapes are {got}, not {wanted}.")
-    errors = []
-    for a, b in zip(ours, expected.values(), strict=True):
-        finite = np.isfinite(b)
-        if not np.array_equal(np.isfinite(a), finite):
-            raise ModelError(OUTPUT_MISMATCH, "The outputs are NaN or infinite in other places.")
-        if finite.any():
-            wide = np.result_type(a, b, np.float64)
-            reference = b[finite].astype(wide)
-            distance = np.abs(a[finite] - reference).max()
-            errors.append(float(distance / (np.abs(reference).max() or 1.0)))
-    return max(errors, default=None)
+    return dict(zip(expected, ours, strict=True))
+
+
+@dataclass(frozen=True)
+class RowLayout:
+    """How a call's rows lie in its outputs."""
+
+    batch_size: int | None = None
+    axis: int = 0
+    """The inputs' batch axis."""
+    real: int | None = None
+    """How many rows come before the padding. None for all."""
+
+    def rows_of(self, array: NDArray[Any]) -> NDArray[Any] | None:
+        """The output with its rows first, or None if no axis is as long as the batch."""
+        if self.batch_size is None or (
+            self.batch_size == 1 and array.shape[self.axis :][:1] != (1,)
+        ):
+            return array[np.newaxis]
+        for axis in (self.axis, *range(array.ndim)):
+            if axis < array.ndim and array.shape[axis] == self.batch_size:
+                return np.moveaxis(array, axis, 0)[: self.real]
+        return None

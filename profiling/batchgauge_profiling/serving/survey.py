@@ -8,12 +8,12 @@ from statistics import fmean
 import numpy as np
 
 from batchgauge.errors import BatchgaugeError
+from batchgauge.host.machine import memory_limit_bytes
 from batchgauge_profiling.runtimes import runtime_of
 from batchgauge_profiling.serving.costs import Costs
 from batchgauge_profiling.serving.instances import Instance, Pool
 from batchgauge_profiling.serving.search import Goal
 from batchgauge_profiling.serving.triton.config import PYTHON, Endpoint
-from batchgauge_profiling.system.devices import host_memory_bytes
 from batchgauge_profiling.system.forks import TIMEOUT
 
 LARGEST_BATCH = 1024
@@ -44,7 +44,7 @@ class Survey:
                 return
             self._pool.use_threads(threads)
             costs = self._alone(threads)
-            fit = host_memory_bytes() // (2 * max(self._peak_bytes, 1))
+            fit = memory_limit_bytes() // (2 * max(self._peak_bytes, 1))
             yield self._together(costs, min(cores // threads, _MOST_ON_A_CPU, fit))
 
     def _alone(self, threads: int | None) -> Costs:
@@ -88,7 +88,7 @@ class Survey:
             mean = float(np.dot(shares, seconds))
             if size / mean > _WORTHWHILE_GAIN * best_rate:
                 best_size, best_rate = size, size / mean
-            fills_host = not self._on_gpu and 4 * peak > host_memory_bytes()
+            fills_host = not self._on_gpu and 4 * peak > memory_limit_bytes()
             too_slow = mean > _LONGEST_CALL * self._goal.limit_s
             if too_slow or fills_host or size >= max(4 * best_size, 8) or self._is_late():
                 break

@@ -12,9 +12,11 @@ from batchgauge.packages import inspect_package
 from batchgauge.protocol import Request, Upload
 from batchgauge.report import Facts, Point
 from batchgauge_profiling.fixes.base import Recipe
+from batchgauge_profiling.inputs.dataset import Dataset, open_dataset
 from batchgauge_profiling.models.cache import Sources
 from batchgauge_profiling.models.trial_run import TrialRun
 from batchgauge_profiling.recorder import Recorder
+from batchgauge_profiling.system.forks import in_fork
 from batchgauge_profiling.task import Task, UploadedPackage
 
 
@@ -38,6 +40,13 @@ class Job:
         """It is given the candidate's samples."""
         assert self.request.baseline is not None
         return Sources(self.task, self._read(self.request.baseline), self.trial.samples)
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """The request's `dataset`, or else its samples' rows. Empty if it has neither."""
+        if not (self.task.dataset or self.task.samples) or self.trial.error is not None:
+            return Dataset([])
+        return in_fork(open_dataset, self.task, self.trial.samples)
 
     @cached_property
     def runs(self) -> list[Run]:

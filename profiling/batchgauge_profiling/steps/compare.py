@@ -1,23 +1,22 @@
 """Compare a job's model with its baseline, point by point."""
 
 import time
-from dataclasses import replace
 
 from batchgauge.comparison import ComparedPoint, Comparison
 from batchgauge.config.resolve import Run
-from batchgauge.config.runners import Runner, plain_runner
+from batchgauge.config.runners import plain_runner
 from batchgauge.errors import BatchgaugeError
-from batchgauge.packages.contents import PackedModel
 from batchgauge.protocol import Request
 from batchgauge.report import Facts, Notice, Point
 from batchgauge.stats.gate import gated_points
 from batchgauge_profiling.failures import OUT_OF_MEMORY
 from batchgauge_profiling.fixes import configured_recipe
+from batchgauge_profiling.fixes.base import Recipe
 from batchgauge_profiling.measure.pairs import BASELINE, CANDIDATE, Contest, PairTimer
 from batchgauge_profiling.measure.stopping import StoppingRule
 from batchgauge_profiling.measure.timed_model import TimedModel
 from batchgauge_profiling.measure.turns import PairHost
-from batchgauge_profiling.models.cache import Sources
+from batchgauge_profiling.models.cache import Source, Sources
 from batchgauge_profiling.steps.base import Job, Step
 from batchgauge_profiling.system.forks import Fork
 
@@ -91,9 +90,7 @@ def _enter(
     task = candidate.task
     recipe = configured_recipe(run.runner, task.config)
     try:
-        packed = baseline.counterpart(run.source)
-        old_recipe = replace(recipe, runner=_baseline_runner(run, packed))
-        old = baseline.source(packed)
+        old, old_recipe = baseline_for(baseline, run)
         old_sample = old.trial.samples[point.sample]
         old_variant = old.variant(old_recipe, old_sample, point.batch_size)
         if not point.measured:
@@ -116,12 +113,16 @@ def _enter(
     return Contest(variants, (old_sample, sample), point.batch_size, stateful)
 
 
-def _baseline_runner(run: Run, baseline: PackedModel) -> Runner:
-    """Where the candidate runs in its own format so does the baseline, or a change of format would
-    be measured against a conversion that nobody shipped."""
-    if run.runner.plain and run.runner.format == run.source.format:
-        return plain_runner(baseline.format, run.runner.device)
-    return run.runner
+def baseline_for(baseline: Sources, run: Run) -> tuple[Source, Recipe]:
+    """The baseline's model that stands against a run, and how it is run.
+
+    Where the candidate runs in its own format so does the baseline, or a change of format would
+    be measured against a conversion that nobody shipped.
+    """
+    packed, runner = baseline.counterpart(run.source), run.runner
+    if runner.plain and runner.format == run.source.format:
+        runner = plain_runner(packed.format, runner.device)
+    return baseline.source(packed), configured_recipe(runner, baseline.task.config)
 
 
 def _baseline_failed(error: BatchgaugeError, candidate: Sources, baseline: Sources) -> str:

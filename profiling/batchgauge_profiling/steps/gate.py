@@ -1,6 +1,5 @@
 """Give the verdict."""
 
-from batchgauge.config.resolve import is_gated
 from batchgauge.protocol import Request
 from batchgauge.report import Facts
 from batchgauge.stats.gate import judge
@@ -12,10 +11,7 @@ class GateStep(Step):
     weight = 0.05
 
     def wanted(self, request: Request) -> bool:
-        return is_gated(request.config, request.baseline is not None)
+        return request.config.is_gated(has_baseline=request.baseline is not None)
 
     def run(self, job: Job) -> Facts:
-        facts = job.facts
-        return Facts(
-            gate=judge(job.task.config, facts.runners, job.recorder.points, facts.comparison)
-        )
+        return Facts(gate=judge(job.task.config, job.facts, job.recorder.points))

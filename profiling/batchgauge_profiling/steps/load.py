@@ -13,6 +13,8 @@ class LoadStep(Step):
         job.recorder.warn(job.sources.upload.package.notices)
         trial = job.trial
         job.recorder.warn(trial.notices)
+        if job.task.dataset:
+            print(f"The dataset has {len(job.dataset):,} rows.")  # Or raises, before any timing.
         samples = {
             sample.id: {plan.name: list(plan.shape) for plan in sample.tensors}
             for sample in trial.samples

@@ -8,7 +8,7 @@ from batchgauge.config.runners import plain_runner
 from batchgauge.errors import BatchgaugeError
 from batchgauge.protocol import Request
 from batchgauge.report import Facts, Notice, Point
-from batchgauge.stats.gate import device_remark
+from batchgauge.stats.budget_checks import device_remark
 from batchgauge.stats.paired import Interval
 from batchgauge_profiling.failures import MISSING_LIBRARY
 from batchgauge_profiling.fixes import all_fixes, configured_recipe

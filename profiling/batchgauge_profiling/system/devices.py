@@ -5,7 +5,6 @@ import ctypes
 import functools
 import gc
 import os
-import platform
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import torch
 
 from batchgauge.config.runners import DeviceKind, Precision
 from batchgauge.errors import ModelError
+from batchgauge.host.machine import cpu_name
 from batchgauge.host.nvml import Gpu
 
 _MEMORY_POLL_S = 0.0005
@@ -58,11 +58,7 @@ class Device:
         self._memory_at_start = _anonymous_bytes()
 
     def name(self) -> str:
-        with contextlib.suppress(OSError):
-            for line in Path("/proc/cpuinfo").read_text().splitlines():
-                if line.startswith("model name"):
-                    return line.partition(":")[2].strip()
-        return platform.machine()
+        return cpu_name()
 
     def abilities(self) -> Abilities:
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
@@ -257,13 +253,6 @@ def tf32_matmuls() -> Iterator[None]:
         yield
     finally:
         torch.set_float32_matmul_precision(before)
-
-
-def host_memory_bytes() -> int:
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with contextlib.suppress(OSError, ValueError):
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total
 
 
 def _anonymous_bytes() -> int | None:

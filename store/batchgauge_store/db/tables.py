@@ -226,7 +226,8 @@ job_files = Table(
     Column("name", SafeText, primary_key=True),
     Column("sha256", SafeText, ForeignKey("artifacts.sha256"), nullable=False),
     CheckConstraint(
-        "role IN ('package', 'sample', 'baseline', 'trace', 'timings', 'model')", "known_role"
+        "role IN ('package', 'sample', 'dataset', 'baseline', 'trace', 'timings', 'model')",
+        "known_role",
     ),
     Index("job_files_by_artifact", "sha256"),
 )

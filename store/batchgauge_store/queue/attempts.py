@@ -80,13 +80,14 @@ def claim(store: Store, worker: WorkerStatus) -> "Attempt | None":
             Config.model_validate(job.config),
             package=inputs["package"][0],
             samples=inputs["sample"],
+            dataset=inputs["dataset"],
             baseline=next(iter(inputs["baseline"]), None),
         )
 
 
 def _inputs(connection: sa.Connection, job_id: str) -> dict[str, list[str]]:
     query = sa.select(job_files).where(job_files.c.job_id == job_id)
-    inputs: dict[str, list[str]] = {"package": [], "sample": [], "baseline": []}
+    inputs: dict[str, list[str]] = {"package": [], "sample": [], "dataset": [], "baseline": []}
     for file in sorted(connection.execute(query), key=lambda file: int(file.name)):
         inputs[file.role].append(file.sha256)
     return inputs
@@ -103,6 +104,7 @@ class Attempt:
     config: Config = field(repr=False)
     package: str
     samples: list[str]
+    dataset: list[str]
     baseline: str | None
     _logged_bytes: int = field(default=0, init=False)
 

@@ -42,6 +42,7 @@ class NewJob:
     samples: Sequence[Input] = ()
     baseline: Input | None = None
     idempotency: Idempotency | None = None
+    dataset: Sequence[Input] = ()
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,12 @@ class Progress(Record):
 def create(store: Store, new: NewJob) -> Job:
     """Commit the job and its files, then wake a worker. A repeated request returns its job."""
     baselines = [new.baseline] if new.baseline else []
-    roles = {"package": [new.package], "sample": new.samples, "baseline": baselines}
+    roles = {
+        "package": [new.package],
+        "sample": new.samples,
+        "dataset": new.dataset,
+        "baseline": baselines,
+    }
     files = {sha256_of(file): file for group in roles.values() for file in group}
     artifacts.prepare(store, [file for file in files.values() if isinstance(file, Incoming)])
     with store.database.write() as connection:

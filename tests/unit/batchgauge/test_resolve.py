@@ -3,7 +3,7 @@
 import pytest
 
 from batchgauge.config.load import parse_config
-from batchgauge.config.resolve import is_gated, plan_runs, resolve_config
+from batchgauge.config.resolve import plan_runs, resolve_config
 from batchgauge.errors import InputError, LimitError
 from batchgauge.limits import Limits
 from batchgauge.packages import Package, PackedModel
@@ -78,7 +78,8 @@ def test_a_given_key_beats_a_stored_one_and_those_that_it_contradicts():
 @pytest.mark.parametrize(
     ("text", "has_baseline", "sizes"),
     [
-        ("", True, [1]),
+        ("target_device: cpu", True, [1]),
+        ("target_device: cuda", True, None),
         ("gate: {min_throughput: 1}", False, [1]),
         ("baseline: {job: a}\nmax_batch_size: 6", False, [1, 2, 4, 6]),
         ("max_batch_size: 4", True, [1, 2, 4]),
@@ -87,12 +88,15 @@ def test_a_given_key_beats_a_stored_one_and_those_that_it_contradicts():
 )
 def test_a_gated_job_has_fixed_sizes(text, has_baseline, sizes):
     config = resolve(text, has_baseline=has_baseline)
-    assert is_gated(config, has_baseline)
+    assert config.is_gated(has_baseline=has_baseline)
     assert (config.batch_sizes, config.max_batch_size) == (sizes, None)
 
 
-def test_a_slowdown_limit_alone_is_no_gate():
-    assert resolve("gate: {max_slowdown_percent: 1}").batch_sizes is None
+def test_a_slowdown_limit_asks_for_a_baseline_and_resolving_again_keeps_that():
+    for text, asked in (("gate: {max_slowdown_percent: 5}", True), ("", False)):
+        config = resolve(text)
+        assert config.gate.require_baseline == asked
+        assert resolve(config.model_dump_json()) == config
 
 
 def test_the_batch_axis_gets_a_size():

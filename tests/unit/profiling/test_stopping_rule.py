@@ -81,3 +81,10 @@ def test_the_rule_stops_at_its_own_time_and_before_the_jobs_deadline():
     swings = itertools.cycle([-0.5, 0.5])
     assert len(run_gate(unclear, seconds=10.5)[0].log_ratios) == 10
     assert len(run_gate(unclear, deadline=10.5)[0].log_ratios) == 8
+
+
+def test_sixteen_intervals_hold_together_under_noise_without_tails():
+    rng = np.random.default_rng(2)
+    jobs = [run_gate(lambda: math.log(1.02) + rng.uniform(-0.01, 0.01), 16, 20) for _ in range(600)]
+    errors = sum(any(c.interval.verdict(2) != "inconclusive" for c in job) for job in jobs)
+    assert errors <= 0.06 * len(jobs)

@@ -62,10 +62,8 @@ def test_figures_come_from_the_pooled_calls():
     assert figures["request_count"] == 75
 
 
-def test_repeat_replaces_the_rule_and_a_p99_budget_widens_it():
+def test_repeat_replaces_the_rule():
     assert len(time_windows(stopwatch([1, 90, 3, 70]), Config(repeat=4)).pooled_ms) == 4
-    budget = Config(gate={"max_p99_latency_ms": 5})
-    assert len(time_windows(stopwatch(itertools.repeat(1)), budget).pooled_ms) == 300
 
 
 def test_warm_up_outlasts_a_slow_start():

@@ -131,7 +131,7 @@ def _be_child(
             _send(events, proof)
         else:
             request = Request.model_validate_json(Path(REQUEST_FILE).read_bytes())
-            uploads = [request.package, *request.samples, request.baseline]
+            uploads = [request.package, *request.samples, *request.dataset, request.baseline]
             _confine(setup, rules, [upload.path for upload in uploads if upload])
             child.run(request, lambda event: _emit(events, event))
         exit_code = 0

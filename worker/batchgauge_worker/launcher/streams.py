@@ -6,7 +6,8 @@ from pydantic import ValidationError
 
 from batchgauge.job import JobError
 from batchgauge.limits import MIB
-from batchgauge.protocol import EVENTS, Emit, EndEvent, PointEvent
+from batchgauge.protocol import EVENTS, Emit, EndEvent, FactsEvent, PointEvent, StageEvent
+from batchgauge.report import Facts, Notice
 
 MAX_EVENT_BYTES = 32 * MIB
 _MAX_POINT_BYTES = 64 * 1024
@@ -25,6 +26,8 @@ class Violation(Exception):
 class EventStream:
     def __init__(self, on_event: Emit, max_points: int) -> None:
         self.end: EndEvent | None = None
+        self.stage: StageEvent | None = None
+        self.facts = Facts()
         self._on_event = on_event
         self._max_points = max_points
         self._points = 0
@@ -40,6 +43,19 @@ class EventStream:
         if len(self._partial) > MAX_EVENT_BYTES:
             raise _malformed(f"an event of more than {MAX_EVENT_BYTES // MIB} MiB")
 
+    @property
+    def in_optional_stage(self) -> bool:
+        return self.stage is not None and self.stage.failure is not None
+
+    def excuse(self, error: JobError) -> JobError | None:
+        """What ends the child in an optional stage is a warning: the results so far stand."""
+        if self.stage is None or self.stage.failure is None:
+            return error
+        message = f"The {self.stage.stage} step did not finish: {error.message} {error.hint or ''}"
+        warnings = [*self.facts.warnings, Notice(code=self.stage.failure, message=message.strip())]
+        self._on_event(FactsEvent(facts=self.facts.model_copy(update={"warnings": warnings})))
+        return None
+
     def _accept(self, line: bytearray) -> None:
         try:
             event = EVENTS.validate_json(line)
@@ -52,6 +68,10 @@ class EventStream:
             return
         if isinstance(event, PointEvent):
             self._count_point(len(line))
+        elif isinstance(event, StageEvent):
+            self.stage = event
+        elif isinstance(event, FactsEvent):
+            self.facts = event.facts
         self._on_event(event)
 
     def _count_point(self, size: int) -> None:

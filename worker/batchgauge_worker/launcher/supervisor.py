@@ -114,6 +114,7 @@ class Supervisor:
         package: Upload,
         *,
         samples: Sequence[Upload] = (),
+        dataset: Sequence[Upload] = (),
         baseline: Upload | None = None,
         on_event: Emit,
         on_log: Sink = lambda data: None,
@@ -132,6 +133,7 @@ class Supervisor:
             config=config,
             package=self._pin(package),
             samples=[self._pin(sample) for sample in samples],
+            dataset=[self._pin(file) for file in dataset],
             baseline=baseline and self._pin(baseline),
             scratch=self._job_folder / "scratch",
             outputs=self.outputs,
@@ -153,10 +155,10 @@ class Supervisor:
                 error = _watch(child, events, watchdogs, should_stop)
                 child.finish()
             except Violation as violation:
-                return violation.error
+                return events.excuse(violation.error)
         if error is not None:
-            return error
-        error = events.end.error if events.end else _crash(child.exit_code or 0, log)
+            return error if error is STOPPED else events.excuse(error)
+        error = events.end.error if events.end else events.excuse(_crash(child.exit_code or 0, log))
         # A write over the disk limit surfaces as some error of the model's library.
         return error and (watchdogs.check_folder() or error)
 
@@ -240,7 +242,7 @@ def _watch(
         child.read(_TICK_S)
         if events.end is not None or child.exit_code is not None:
             return None
-        if error := STOPPED if should_stop() else watchdogs.check():
+        if error := STOPPED if should_stop() else watchdogs.check(events.in_optional_stage):
             return error
 
 

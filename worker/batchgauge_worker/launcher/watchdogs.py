@@ -1,6 +1,7 @@
 """The limits on a child that are enforced by polling: time, memory, files and processes."""
 
 import os
+import signal
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +36,8 @@ class Watchdogs:
         self._deadline = time.monotonic() + timeout_s
         self._next_check = time.monotonic() + _CHECK_EVERY_S
 
-    def check(self) -> JobError | None:
+    def check(self, spare_leader: bool = False) -> JobError | None:
+        """With `spare_leader`, too much memory ends only the subprocesses, if there are any."""
         now = time.monotonic()
         if now >= self._deadline:
             return JobError(
@@ -46,7 +48,7 @@ class Watchdogs:
         if now < self._next_check:
             return None
         cpu_time = time.thread_time()
-        error = self._check_processes() or self.check_folder()
+        error = self._check_processes(spare_leader) or self.check_folder()
         pause = (time.thread_time() - cpu_time) / _MAX_SHARE_OF_TIME
         self._next_check = now + min(max(pause, _CHECK_EVERY_S), 2)
         return error
@@ -60,7 +62,7 @@ class Watchdogs:
             hint="Keep the model from writing files, or raise BATCHGAUGE_MAX_JOB_DISK_BYTES.",
         )
 
-    def _check_processes(self) -> JobError | None:
+    def _check_processes(self, spare_leader: bool) -> JobError | None:
         members = _members(self._group)
         if len(members) > MAX_PROCESSES:
             return JobError(
@@ -72,6 +74,11 @@ class Watchdogs:
         if _memory(members, exact=False) <= self._max_memory:
             return None
         if _memory(members, exact=True) <= self._max_memory:
+            return None
+        if spare_leader and _memory([self._group], exact=True) < self._max_memory / 2:
+            for pid in set(members) - {self._group}:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
             return None
         return JobError(
             code="memory_limit",
