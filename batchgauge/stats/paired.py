@@ -14,6 +14,7 @@ FIRST_LOOK = 6
 FEWEST_PAIRS = 3
 LOOK_GROWTH = 1.4
 TRIM = 0.1
+_MOST_PAIRS = 100_000
 
 
 def latency_figures(latencies_ms: Sequence[float], batch_size: int | None) -> dict[str, float]:
@@ -91,3 +92,20 @@ def change_interval(log_ratios: Sequence[float], comparisons: int = 1) -> Interv
     centre = float(kept.mean())
     # Three wild pairs give a margin whose exponential is not a float.
     return Interval(*(100 * math.expm1(min(centre + m, 50)) for m in (0, -margin, margin)))
+
+
+def pairs_needed(log_ratios: Sequence[float], limit_percent: float, comparisons: int) -> int | None:
+    """After about how many pairs like these the interval would clear the limit, if ever."""
+    interval, done = change_interval(log_ratios, comparisons), len(log_ratios)
+    assert interval is not None
+
+    def width(pairs: int) -> float:
+        return float(stdtrit(pairs - 1, 1 - error_rate(pairs, comparisons) / 2)) / math.sqrt(pairs)
+
+    margin = math.log((100 + interval.high) / (100 + interval.change))
+    distance = abs(math.log((100 + interval.change) / (100 + limit_percent)))
+    pairs = FIRST_LOOK
+    while pairs <= done or margin * width(pairs) / width(done) >= distance:
+        if (pairs := math.ceil(pairs * LOOK_GROWTH)) > _MOST_PAIRS:
+            return None
+    return pairs

@@ -1,11 +1,13 @@
 """Gated jobs and measured fixes through the real child. A larger file is a slower one."""
 
+import json
 import zipfile
 
 import pytest
 import torch
 from torch import nn
 
+from batchgauge.stats.paired import change_interval, pair_log_ratio
 from harness.networks import QUICK, conv_stack, export, mlp, script, trace
 
 IMAGE = torch.ones(1, 16, 24, 24)
@@ -30,7 +32,11 @@ def test_a_regression_fails_and_its_layer_is_named(profiler, tmp_path):
     assert outcome.error is None
     assert verdicts(outcome) == [("slowdown", "fail")]
     assert 1 < point.low_percent < point.change_percent < point.high_percent
-    assert point.pairs >= 6
+    raw = json.loads((outcome.outputs / "pairs.json").read_text())
+    ratios = [pair_log_ratio(**pair) for pair in raw["points"][0]["pairs"]]
+    again = change_interval(ratios, raw["comparisons"])
+    assert (len(ratios), again.low, again.high) == (6, point.low_percent, point.high_percent)
+    assert isinstance(raw["seed"], int)
     (wider,) = (layer for layer in comparison.layers if layer.path == "11")
     assert wider.change_flops == comparison.change_flops == 2 * 256 * 40 * 24 * 24
 

@@ -35,8 +35,12 @@ class Contest:
     batch_size: int | None
     stateful: bool = False
     log_ratios: list[float] = field(default_factory=list)
-    baseline_ms: list[float] = field(default_factory=list)
+    blocks_ms: list[tuple[list[float], list[float]]] = field(default_factory=list)
+    """For each pair, each side's latency in each round."""
+    seconds: float = 0
     interval: Interval | None = None
+    comparisons: int = 1
+    """How many intervals shared the error rate."""
     settled: bool = False
     output_error: float | None = None
     output_mismatch: str | None = None
@@ -53,16 +57,17 @@ class Contest:
 
     def latency_ms(self, side: int) -> float | None:
         """The candidate's follows from the paired change. Its own median would carry the drift."""
-        if self.interval is None or not self.baseline_ms:
+        if self.interval is None or not self.blocks_ms:
             return None
         change = self.interval.change if side == CANDIDATE else 0
-        return median(self.baseline_ms) * (1 + change / 100)
+        return median(median(pair[BASELINE]) for pair in self.blocks_ms) * (1 + change / 100)
 
 
 class PairTimer:
     def __init__(self, task: Task, host: PairHost) -> None:
         self._task, self._host = task, host
-        self._random = random.Random()
+        self.seed = random.SystemRandom().getrandbits(32)
+        self._random = random.Random(self.seed)
 
     def measure(self, contests: Sequence[Contest], deadline: float) -> None:
         sides = self._random.sample((BASELINE, CANDIDATE), 2)
@@ -128,7 +133,7 @@ class PairTimer:
             except BatchgaugeError as error:
                 contest.output_mismatch = error.message
         contest.log_ratios.append(pair_log_ratio(*blocks))
-        contest.baseline_ms.append(median(blocks[BASELINE]))
+        contest.blocks_ms.append(blocks)
 
 
 def plan_rounds(latency_ms: float) -> tuple[int, int, int]:

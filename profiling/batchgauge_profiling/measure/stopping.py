@@ -52,6 +52,7 @@ class StoppingRule:
                 last_pair_s[key] = self.clock() - began
                 spent[account] += last_pair_s[key]
                 for contest in group:
+                    contest.seconds += last_pair_s[key]
                     if look_at(len(contest.log_ratios))[1]:
                         self._look(contest)
                 done = sum(contest.settled for contest in contests) / len(contests)
@@ -60,7 +61,7 @@ class StoppingRule:
 
     def _look(self, contest: Contest, *, is_last: bool = False) -> None:
         contest.interval = interval = change_interval(contest.log_ratios, self.comparisons)
-        pairs = len(contest.log_ratios)
+        pairs, contest.comparisons = len(contest.log_ratios), self.comparisons
         contest.settled = is_last or (interval is not None and self.is_clear(interval, pairs))
 
 

@@ -1,14 +1,18 @@
 """Compare a job's model with its baseline, point by point."""
 
+import json
+import math
 import time
+from collections.abc import Sequence
 
 from batchgauge.comparison import ComparedPoint, Comparison
 from batchgauge.config.resolve import Run
 from batchgauge.config.runners import plain_runner
 from batchgauge.errors import BatchgaugeError
 from batchgauge.protocol import Request
-from batchgauge.report import Facts, Notice, Point
+from batchgauge.report import Facts, File, Notice, Point
 from batchgauge.stats.gate import gated_points
+from batchgauge.stats.paired import FIRST_LOOK, pairs_needed
 from batchgauge_profiling.failures import OUT_OF_MEMORY
 from batchgauge_profiling.fixes import configured_recipe
 from batchgauge_profiling.fixes.base import Recipe
@@ -17,8 +21,11 @@ from batchgauge_profiling.measure.stopping import StoppingRule
 from batchgauge_profiling.measure.timed_model import TimedModel
 from batchgauge_profiling.measure.turns import PairHost
 from batchgauge_profiling.models.cache import Source, Sources
+from batchgauge_profiling.recorder import Recorder
 from batchgauge_profiling.steps.base import Job, Step
 from batchgauge_profiling.system.forks import Fork
+
+PAIRS = "pairs.json"
 
 
 class CompareStep(Step):
@@ -60,13 +67,15 @@ def _compare(job: Job, host: PairHost) -> Comparison:
         if old != new
     )
     if contests:
+        timer = PairTimer(task, host)
         StoppingRule(
             is_clear=lambda interval, _: interval.verdict(limit) != "inconclusive",
             comparisons=len(contests),
             seconds=min(task.config.gate.max_time_s, 0.8 * task.seconds_left),
             deadline=task.deadline,
             advance=recorder.advance,
-        ).run(contests, PairTimer(task, host))
+        ).run(contests, timer)
+        _offer_pairs(recorder, timer.seed, entries)
     points = [
         judge_contest(point, entry, limit) if isinstance(entry, Contest) else entry
         for point, entry in entries
@@ -169,5 +178,37 @@ def judge_contest(point: Point, contest: Contest, limit: float) -> ComparedPoint
         result.change_percent = interval.change
         result.low_percent, result.high_percent = interval.low, interval.high
     if result.verdict == "inconclusive":
-        result.reason = f"The time ran out after {result.pairs} pairs. Raise `gate.max_time_s`."
+        result.reason = (
+            f"The time ran out after {result.pairs} pairs. {_advice(result, contest, limit)}"
+        )
     return result
+
+
+def _advice(result: ComparedPoint, contest: Contest, limit: float) -> str:
+    """What an undecided comparison could have seen, and what would decide it."""
+    if (interval := contest.interval) is None:
+        seconds = FIRST_LOOK * contest.seconds / max(result.pairs, 1)
+        return f"Raise `gate.max_time_s`{f' to at least {math.ceil(seconds):,}' * (seconds > 0)}."
+    result.detectable_percent = limit + interval.change - interval.low
+    seen = f"It could have failed a slowdown of {result.detectable_percent:.2g}% or more."
+    pairs = pairs_needed(contest.log_ratios, limit, contest.comparisons)
+    if pairs is None:
+        return f"{seen} The change is too close to the limit for any `gate.max_time_s` to decide."
+    result.seconds_needed = math.ceil(pairs * contest.seconds / result.pairs)
+    return (
+        f"{seen} A decision would take about {result.seconds_needed:,g} s: raise `gate.max_time_s`."
+    )
+
+
+def _offer_pairs(
+    recorder: Recorder, seed: int, entries: Sequence[tuple[Point, Contest | ComparedPoint]]
+) -> None:
+    points = [
+        point.key
+        | {"pairs": [{"baseline_ms": old, "candidate_ms": new} for old, new in entry.blocks_ms]}
+        for point, entry in entries
+        if isinstance(entry, Contest)
+    ]
+    document = {"seed": seed, "comparisons": len(points), "points": points}
+    (recorder.outputs / PAIRS).write_text(json.dumps(document))
+    recorder.offer(File(name=PAIRS, kind="timings", description="Every pair behind the verdict"))

@@ -6,9 +6,11 @@ import math
 import numpy as np
 import pytest
 
+from batchgauge.report import Point
 from batchgauge.stats.paired import pair_log_ratio
 from batchgauge_profiling.measure.pairs import Contest
 from batchgauge_profiling.measure.stopping import StoppingRule
+from batchgauge_profiling.steps.compare import judge_contest
 
 TRIALS = 200
 
@@ -88,3 +90,18 @@ def test_sixteen_intervals_hold_together_under_noise_without_tails():
     jobs = [run_gate(lambda: math.log(1.02) + rng.uniform(-0.01, 0.01), 16, 20) for _ in range(600)]
     errors = sum(any(c.interval.verdict(2) != "inconclusive" for c in job) for job in jobs)
     assert errors <= 0.06 * len(jobs)
+
+
+def test_an_undecided_point_says_what_it_could_have_seen_and_what_time_decides_it():
+    def judged(seconds):
+        swings = itertools.cycle([-0.02, 0.0, 0.02, 0.01, -0.01])
+        (contest,) = run_gate(lambda: 0.015 + next(swings), seconds=seconds)
+        return judge_contest(
+            Point(model="m", runner="r", sample=0, batch_size=1, status="ok"), contest, 2
+        )
+
+    early = judged(15.5)
+    assert early.verdict == "inconclusive" and 3 < early.detectable_percent < 4
+    assert f"about {early.seconds_needed:g} s" in early.reason
+    assert judged(early.seconds_needed + 1).verdict == "pass"
+    assert judged(early.seconds_needed / 3).verdict == "inconclusive"
