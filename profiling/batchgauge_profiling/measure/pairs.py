@@ -1,6 +1,5 @@
 """One pair of the paired method: both models are loaded afresh, and take turns."""
 
-import math
 import random
 import time
 from collections.abc import Hashable, Sequence
@@ -10,20 +9,20 @@ from statistics import median
 from batchgauge.errors import BatchgaugeError
 from batchgauge.stats.paired import Interval, pair_log_ratio
 from batchgauge_profiling.inputs.plan import Sample
+from batchgauge_profiling.measure.rounds import BASELINE, CANDIDATE, Blocks, Rounds, RoundState
 from batchgauge_profiling.measure.timed_model import TimedModel
 from batchgauge_profiling.measure.turns import PairHost, Turns
 from batchgauge_profiling.outputs.arrays import Arrays, RowLayout
 from batchgauge_profiling.outputs.error import output_error
 from batchgauge_profiling.runtimes.base import Variant
+from batchgauge_profiling.system.devices import Sensors
 from batchgauge_profiling.system.forks import Remote
 from batchgauge_profiling.task import Task
 
-BASELINE, CANDIDATE = 0, 1
-_SHORT_CALL_MS = 20
-"""Below this, a block's first call is dropped: it finds the caches filled by the other side."""
-_BLOCK_MS = 3
-_PAIR_MS = 1500
-_FEWEST_ROUNDS, _MOST_ROUNDS = 6, 12
+_ROUNDS_TO_SETUP = 2.5
+"""Rounds may take this many times as long as loading and warming did. Past that, a new pair
+tells more, as it also draws a new bias for each process."""
+_LEAST_ROUNDS_S = 0.8
 
 
 @dataclass
@@ -35,8 +34,7 @@ class Contest:
     batch_size: int | None
     stateful: bool = False
     log_ratios: list[float] = field(default_factory=list)
-    blocks_ms: list[tuple[list[float], list[float]]] = field(default_factory=list)
-    """For each pair, each side's latency in each round."""
+    blocks_ms: list[Blocks] = field(default_factory=list)
     seconds: float = 0
     interval: Interval | None = None
     comparisons: int = 1
@@ -44,9 +42,7 @@ class Contest:
     settled: bool = False
     output_error: float | None = None
     output_mismatch: str | None = None
-    throttling: set[str] = field(default_factory=set)
-    """Why the GPU was throttled in rounds that were kept."""
-    shared_device: bool = False
+    rounds: RoundState = field(default_factory=RoundState)
     failure: tuple[int | None, BatchgaugeError] | None = None
     """The side that failed, or None if they did not both load, and how."""
 
@@ -64,13 +60,17 @@ class Contest:
 
 
 class PairTimer:
-    def __init__(self, task: Task, host: PairHost) -> None:
-        self._task, self._host = task, host
+    """`limit_percent` is the change that must be resolved. None only ranks, with few rounds."""
+
+    def __init__(self, task: Task, host: PairHost, limit_percent: float | None) -> None:
+        self._task, self._host, self._limit_percent = task, host, limit_percent
         self.seed = random.SystemRandom().getrandbits(32)
         self._random = random.Random(self.seed)
+        self._side: int = BASELINE
+        """The one that was last called, to blame for a failure."""
 
     def measure(self, contests: Sequence[Contest], deadline: float) -> None:
-        sides = self._random.sample((BASELINE, CANDIDATE), 2)
+        sides, started = self._random.sample((BASELINE, CANDIDATE), 2), time.monotonic()
         variants = contests[0].variants
         try:
             loaded = self._host.load(TimedModel, [(self._task, variants[side]) for side in sides])
@@ -78,9 +78,12 @@ class PairTimer:
             for contest in contests:
                 contest.failure = None, error
             return
+        load_s = (time.monotonic() - started) / len(contests)
         for contest in contests:
-            self._time(dict(zip(sides, loaded, strict=True)), contest)
-            if contest.failure is not None:
+            try:
+                self._time(dict(zip(sides, loaded, strict=True)), contest, load_s)
+            except BatchgaugeError as error:
+                contest.failure = self._side, error
                 # The processes can't be trusted now, so the rest wait for a new pair.
                 self._host.close()
                 return
@@ -90,57 +93,37 @@ class PairTimer:
     def end_pass(self) -> None:
         self._host.retire()
 
-    def _time(self, models: dict[int, Remote[TimedModel]], contest: Contest) -> None:
-        blocks: tuple[list[float], list[float]] = [], []
+    def _time(self, models: dict[int, Remote[TimedModel]], contest: Contest, load_s: float) -> None:
+        started, turns = time.monotonic(), Turns()
         outputs: dict[int, Arrays] = {}
-        side, slowest = BASELINE, 0.0
-        try:
-            for side in models:
-                models[side].call(TimedModel.release)
-            for side, model in models.items():
-                model.call(TimedModel.select, contest.samples[side], contest.batch_size)
-                if not contest.log_ratios:
-                    model.call(TimedModel.require_every_row)
-                    outputs[side] = model.call(TimedModel.outputs)
-                slowest = max(slowest, model.call(TimedModel.warm))
-                model.fork.pause()
-            rounds, dropped, kept = plan_rounds(slowest)
-            # On a GPU, the first call may have to take the other side's cached memory.
-            dropped = max(dropped, int(self._host.is_shared))
-            order = self._random.sample([BASELINE, CANDIDATE] * (rounds // 2), rounds)
-            # Throttling that has outlasted its retries once is the card's steady state.
-            turns, retries = Turns(), 0 if contest.throttling else rounds
-            while order:
-                timed = {}
-                for side in (order[-1], 1 - order[-1]):
-                    timed[side] = turns.take(models[side], TimedModel.block, dropped, kept)
-                throttling = {why for _, seen in timed.values() for why in seen.throttling or ()}
-                if throttling and retries:
-                    retries -= 1
-                    continue
-                order.pop()
-                contest.throttling |= throttling
-                for side, (latency_ms, seen) in timed.items():
-                    blocks[side].append(latency_ms)
-                    contest.shared_device |= bool(seen.shared)
-        except BatchgaugeError as error:
-            contest.failure = side, error
-            return
+        slowest = 0.0
+        for side, model in models.items():
+            self._side = side
+            model.call(TimedModel.release)
+        for side, model in models.items():
+            self._side = side
+            model.call(TimedModel.select, contest.samples[side], contest.batch_size)
+            if not contest.log_ratios:
+                model.call(TimedModel.require_every_row)
+                outputs[side] = model.call(TimedModel.outputs)
+            slowest = max(slowest, model.call(TimedModel.warm, self._limit_percent is None))
+            model.fork.pause()
+
+        def take(side: int, calls: int) -> tuple[list[float], Sensors]:
+            self._side = side
+            return turns.take(models[side], TimedModel.time_calls, calls)
+
+        rounds = Rounds(take, contest.rounds, self._random, slowest, self._host.is_shared)
+        if self._limit_percent is None:
+            blocks = rounds.quick()
+        else:
+            seconds = _ROUNDS_TO_SETUP * (load_s + time.monotonic() - started)
+            blocks = rounds.run(self._limit_percent, max(seconds, _LEAST_ROUNDS_S))
         if outputs:
+            layout = RowLayout(contest.batch_size, contest.samples[CANDIDATE].batch_axis)
             try:
-                layout = RowLayout(contest.batch_size, contest.samples[CANDIDATE].batch_axis)
                 contest.output_error = output_error(outputs[CANDIDATE], outputs[BASELINE], layout)
             except BatchgaugeError as error:
                 contest.output_mismatch = error.message
         contest.log_ratios.append(pair_log_ratio(*blocks))
         contest.blocks_ms.append(blocks)
-
-
-def plan_rounds(latency_ms: float) -> tuple[int, int, int]:
-    """An even number of rounds, and the calls that each block drops and keeps."""
-    dropped, kept = 0, 1
-    if latency_ms < _SHORT_CALL_MS:
-        kept = max(3, math.ceil(_BLOCK_MS / max(latency_ms, 0.01)))
-        dropped = kept // 3
-    rounds = _PAIR_MS / (2 * (dropped + kept) * latency_ms)
-    return 2 * round(min(max(rounds, _FEWEST_ROUNDS), _MOST_ROUNDS) / 2), dropped, kept

@@ -114,18 +114,20 @@ class TimedModel:
             windows, self._first_call_ms, warmup_calls, peak, device_time_ms, self._notices
         )
 
-    def warm(self) -> float:
+    def warm(self, briefly: bool = False) -> float:
         """Warm up, and give a rough latency in ms."""
         stopwatch = self._selected()
+        calls = self._config.warmup
+        if briefly and calls is None:
+            calls = self._device.fewest_warmup_calls
         with self._runtime.settings():
-            latencies = warm_up(stopwatch, self._config.warmup) or stopwatch.time(1)
+            latencies = warm_up(stopwatch, calls) or stopwatch.time(1)
         return median(latencies[-3:])
 
-    def block(self, dropped: int, kept: int) -> tuple[float, Sensors]:
-        """The median latency of a few calls, and the device's state after them."""
+    def time_calls(self, calls: int) -> tuple[list[float], Sensors]:
+        """Each call's latency in ms, and the device's state after them."""
         with self._runtime.settings():
-            latencies = self._selected().time(dropped + kept)
-        return median(latencies[dropped:]), self._device.read()
+            return self._selected().time(calls), self._device.read()
 
     def error_against(self, upload: ModelFile, sample: Sample) -> float | None:
         """The selected shape's distance from the uploaded model.

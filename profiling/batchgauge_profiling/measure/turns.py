@@ -14,6 +14,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 P = ParamSpec("P")
 
+_LIBC = ctypes.CDLL(None)
+
 
 class PairHost:
     """The subprocesses that hold two models at a time.
@@ -92,7 +94,7 @@ class Turns:
 
 def current_core() -> int | None:
     with contextlib.suppress(AttributeError):  # Only Linux has it.
-        core: int = ctypes.CDLL(None).sched_getcpu()
+        core: int = _LIBC.sched_getcpu()
         return core if core >= 0 else None
     return None
 

@@ -16,7 +16,8 @@ from batchgauge.stats.paired import FIRST_LOOK, pairs_needed
 from batchgauge_profiling.failures import OUT_OF_MEMORY
 from batchgauge_profiling.fixes import configured_recipe
 from batchgauge_profiling.fixes.base import Recipe
-from batchgauge_profiling.measure.pairs import BASELINE, CANDIDATE, Contest, PairTimer
+from batchgauge_profiling.measure.pairs import Contest, PairTimer
+from batchgauge_profiling.measure.rounds import BASELINE, CANDIDATE
 from batchgauge_profiling.measure.stopping import StoppingRule
 from batchgauge_profiling.measure.timed_model import TimedModel
 from batchgauge_profiling.measure.turns import PairHost
@@ -67,7 +68,7 @@ def _compare(job: Job, host: PairHost) -> Comparison:
         if old != new
     )
     if contests:
-        timer = PairTimer(task, host)
+        timer = PairTimer(task, host, limit)
         StoppingRule(
             is_clear=lambda interval, _: interval.verdict(limit) != "inconclusive",
             comparisons=len(contests),
@@ -156,8 +157,8 @@ def judge_contest(point: Point, contest: Contest, limit: float) -> ComparedPoint
         pairs=len(contest.log_ratios),
         output_error=contest.output_error,
         output_mismatch=contest.output_mismatch,
-        throttling=sorted(contest.throttling) or None,
-        shared_device=contest.shared_device or None,
+        throttling=sorted(contest.rounds.throttling) or None,
+        shared_device=contest.rounds.shared_device or None,
     )
     if contest.failure is not None:
         side, error = contest.failure

@@ -13,7 +13,8 @@ from batchgauge.stats.paired import Interval
 from batchgauge_profiling.failures import MISSING_LIBRARY
 from batchgauge_profiling.fixes import all_fixes, configured_recipe
 from batchgauge_profiling.fixes.base import Fix, Recipe, RuntimeFix, Situation
-from batchgauge_profiling.measure.pairs import CANDIDATE, Contest, PairTimer
+from batchgauge_profiling.measure.pairs import Contest, PairTimer
+from batchgauge_profiling.measure.rounds import CANDIDATE
 from batchgauge_profiling.measure.stopping import StoppingRule
 from batchgauge_profiling.measure.turns import PairHost
 from batchgauge_profiling.models.cache import Source
@@ -151,7 +152,7 @@ class _Trials:
             advance=advance,
         )
         with PairHost(task) as host:
-            rule.run([contest for _, contest in waiting], PairTimer(task, host))
+            rule.run([contest for _, contest in waiting], PairTimer(task, host, WORTHWHILE_PERCENT))
         for fix, contest in waiting:
             if contest.failure is None:
                 assess(fix, contest)
@@ -189,6 +190,6 @@ def assess(fix: FixResult, contest: Contest) -> FixResult:
             "It is slower." if slower else f"It is not surely {WORTHWHILE_PERCENT}% faster."
         )
     fix.recommended = fix.reason is None
-    if remark := device_remark(contest.throttling, contest.shared_device):
+    if remark := device_remark(contest.rounds.throttling, contest.rounds.shared_device):
         fix.reason = f"{fix.reason or ''} {remark}".strip()
     return fix

@@ -7,7 +7,8 @@ from batchgauge.report import Point
 from batchgauge.stats.paired import Interval
 from batchgauge_profiling.fixes import all_fixes
 from batchgauge_profiling.fixes.base import Recipe, Situation
-from batchgauge_profiling.measure.pairs import BASELINE, CANDIDATE, Contest
+from batchgauge_profiling.measure.pairs import Contest
+from batchgauge_profiling.measure.rounds import BASELINE, CANDIDATE
 from batchgauge_profiling.steps.compare import judge_contest
 from batchgauge_profiling.steps.try_fixes import assess, combine
 from batchgauge_profiling.system.devices import Abilities
