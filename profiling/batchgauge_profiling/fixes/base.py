@@ -1,17 +1,24 @@
 """The interface of a fix, and the recipe that a runner and its fixes make."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from pathlib import Path
+from typing import ClassVar, Self
 
 import torch
 
 from batchgauge.config.runners import Format, Precision, Runner, plain_runner, runner_for
+from batchgauge.errors import ModelError
 from batchgauge_profiling.formats.base import LoadedModel
 from batchgauge_profiling.inputs.batch import Batch
 from batchgauge_profiling.system.devices import Abilities
 
 NOT_FLOAT32 = "The model does not compute in float32."
 NEEDS_GPU = "It needs a GPU."
+NOT_APPLICABLE = "not_applicable"
+
+Feeds = dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,10 @@ class Situation:
     frozen: bool = False
     rules: frozenset[str] = frozenset()
     """Of the audit's findings."""
+    has_rows: bool = False
+    """Whether the request has real rows, to calibrate on and to judge by."""
+    is_editable: bool = True
+    """Whether the upload is a torch model, which fixes can edit and convert."""
 
     @property
     def on_gpu(self) -> bool:
@@ -49,7 +60,7 @@ class Fix:
     lossy: ClassVar[bool] = False
     """Whether it computes with fewer bits."""
     sets: ClassVar[str | None] = None
-    """`autocast` or `tf32`: a switch that each runtime turns on in its own way."""
+    """A switch that the runtime reads with `Recipe.has`, such as `autocast` or `tf32`."""
 
     def skip_reason(self, situation: Situation) -> str | None:
         return None
@@ -68,8 +79,8 @@ class Fix:
         """The dtype that it gives the model's weights and inputs."""
         return None
 
-    def code(self) -> str:
-        """Lines that apply it to the eager `model`, given the tuple `inputs`."""
+    def code(self) -> str | None:
+        """Lines that apply it to `model` and the tuple `inputs`. None if no lines can."""
         return ""
 
 
@@ -78,11 +89,41 @@ class RuntimeFix(Fix):
     """Run the model on another runtime."""
 
     runtime: ClassVar[str]
+    is_slow: ClassVar[bool] = False
+    """Whether it compiles. It is then tried last, and once, on top of the edits that won."""
 
     def apply(self, recipe: "Recipe") -> "Recipe":
         runner = runner_for(self.runtime, recipe.runner.device)
         kept = (fix for fix in recipe.fixes if fix.sets != "autocast" or runner.autocast)
-        return Recipe(runner, tuple(kept))
+        return Recipe(runner, (*kept, self) if self.sets else tuple(kept))
+
+
+@dataclass(frozen=True)
+class RewriteContext:
+    abilities: Abilities
+    calibration: Callable[[], Iterator[Feeds]]
+    """Gives the calibration rows, or else the sample, by the names of the file's inputs."""
+
+
+@dataclass(frozen=True)
+class FileFix(Fix, ABC):
+    """Rewrites a finished file into another of its format. It is tried on the best such file."""
+
+    @abstractmethod
+    def rewrite(self, source: Path, target: Path, context: RewriteContext) -> None:
+        """Raises `not_applicable` if the file has nothing to rewrite."""
+
+    def sensitive_layers(self, source: Path, context: RewriteContext) -> dict[str, str]:
+        """The layers that `keeping` takes, the most sensitive first, and their names for users."""
+        return {}
+
+    def keeping(self, layers: tuple[str, ...]) -> Self:
+        """The same fix, leaving these layers as they are."""
+        return self
+
+
+def not_applicable(reason: str) -> ModelError:
+    return ModelError(NOT_APPLICABLE, reason)
 
 
 @dataclass(frozen=True)
@@ -102,14 +143,23 @@ class Recipe:
 
     @property
     def autocast(self) -> bool:
-        return any(fix.sets == "autocast" for fix in self.fixes)
+        return self.has("autocast")
 
     @property
     def tf32(self) -> bool:
-        return any(fix.sets == "tf32" for fix in self.fixes)
+        return self.has("tf32")
+
+    @property
+    def lossy(self) -> bool:
+        return any(fix.lossy for fix in self.fixes)
+
+    def has(self, switch: str) -> bool:
+        return any(fix.sets == switch for fix in self.fixes)
 
     @property
     def file_recipe(self) -> "Recipe":
         """The part that decides which file is run. Recipes that share it share the file."""
         runner = plain_runner(self.runner.format, self.runner.device)
-        return Recipe(runner, tuple(fix for fix in self.fixes if fix.edits_file))
+        return Recipe(
+            runner, tuple(fix for fix in self.fixes if fix.edits_file or isinstance(fix, FileFix))
+        )

@@ -1,8 +1,6 @@
 """Freeze a TorchScript model."""
 
-from dataclasses import dataclass, replace
-
-import torch
+from dataclasses import dataclass
 
 from batchgauge_profiling.fixes.base import (
     Fix,
@@ -25,8 +23,7 @@ class Freeze(Fix):
         return "The model is already frozen." if situation.frozen else None
 
     def edit(self, model: LoadedModel, batch: Batch) -> LoadedModel:
-        keep = [] if model.file.method == "forward" else [model.file.method]
-        return replace(model, module=torch.jit.freeze(model.module, preserved_attrs=keep))
+        return model.frozen_copy()
 
     def code(self) -> str:
         return "model = torch.jit.freeze(torch.jit.trace(model.eval(), inputs))"

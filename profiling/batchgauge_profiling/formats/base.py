@@ -74,6 +74,14 @@ class LoadedModel(ABC):
         """Make changes to `module` show in the files that are written from this model."""
         return
 
+    def frozen_copy(self) -> Self:
+        """With its weights folded into its code, where the format can do that."""
+        return self
+
+    def fuse_attention(self) -> Self | None:
+        """The model with its hand-written attention fused, or None if it has none."""
+        return None
+
     def allow_autocast(self) -> None:
         return
 
@@ -89,6 +97,8 @@ class ModelFormat:
     """Converts a model of any format, and returns whether the file is `flat`."""
     load: Callable[[ModelFile, torch.device], LoadedModel] | None = None
     """None where only a runtime can open the file."""
+    load_code: str = ""
+    """Lines that load the file at `path` onto `device`, as `model`."""
 
 
 def unknown_method(wanted: str, methods: list[str]) -> InputError:

@@ -1,5 +1,6 @@
 """An upload's models, each tried once, and their conversions, each made once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from batchgauge.errors import BatchgaugeError, InputError
@@ -9,9 +10,12 @@ from batchgauge_profiling.failures import MISSING_LIBRARY
 from batchgauge_profiling.fixes.base import Recipe
 from batchgauge_profiling.formats import FORMATS
 from batchgauge_profiling.formats.base import ModelFile
+from batchgauge_profiling.inputs.dataset import Dataset
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.models.conversion import convert, needs_conversion
+from batchgauge_profiling.models.rewriting import parent_of, rewrite
 from batchgauge_profiling.models.trial_run import TrialRun, run_trial
+from batchgauge_profiling.runtimes import runtime_of
 from batchgauge_profiling.runtimes.base import Variant
 from batchgauge_profiling.system.forks import TIMEOUT, in_fork
 from batchgauge_profiling.task import Task, UploadedPackage
@@ -26,6 +30,8 @@ class Source:
     """Of this model, or of the package's first where only a runtime can open this one."""
     packed: ModelFile | None = None
     """This model's own file, in that second case."""
+    calibration: Dataset = field(default_factory=lambda: Dataset([]))
+    """The rows that fixes may calibrate on."""
     _converted: dict[object, Variant | BatchgaugeError] = field(default_factory=dict)
 
     def export_shape(self, sample: Sample, batch_size: int | None) -> tuple[Sample, int | None]:
@@ -35,6 +41,14 @@ class Source:
         return sample, batch_size
 
     def variant(self, recipe: Recipe, sample: Sample, batch_size: int | None) -> Variant:
+        if (parent := parent_of(recipe)) is not None:
+            made_from = self.variant(parent, sample, batch_size)
+            size = self.export_shape(sample, batch_size)[1]
+            own = recipe if runtime_of(recipe.runner).builds else recipe.file_recipe
+            arguments = self.task, made_from, recipe, self.trial.samples, size, self.calibration
+            return self._made_once(
+                (own, made_from.file), recipe, lambda: in_fork(rewrite, *arguments)
+            )
         file = self.trial.file
         if self.packed is not None and not needs_conversion(self.packed, recipe):
             return Variant(recipe, self.packed)
@@ -42,10 +56,14 @@ class Source:
             return Variant(recipe, file)
         sample, batch_size = self.export_shape(sample, batch_size)
         key = (recipe.file_recipe, sample.id, batch_size)
+        return self._made_once(
+            key, recipe, lambda: in_fork(convert, self.task, file, recipe, sample, batch_size)
+        )
+
+    def _made_once(self, key: object, recipe: Recipe, make: Callable[[], Variant]) -> Variant:
         if key not in self._converted:
             try:
-                made = in_fork(convert, self.task, file, recipe, sample, batch_size)
-                self._converted[key] = made
+                self._converted[key] = make()
             except BatchgaugeError as error:
                 if error.code in (MISSING_LIBRARY, TIMEOUT):  # Another runner or step may succeed.
                     raise

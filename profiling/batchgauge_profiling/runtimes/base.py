@@ -4,6 +4,7 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 import torch
@@ -12,8 +13,10 @@ from batchgauge.config.runners import Runner
 from batchgauge.config.schema import Config
 from batchgauge.report import Notice
 from batchgauge_profiling.fixes.base import Recipe
+from batchgauge_profiling.formats import FORMATS
 from batchgauge_profiling.formats.base import ModelFile
 from batchgauge_profiling.inputs.batch import Batch
+from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.system.devices import Device, tf32_matmuls
 
 Call = Callable[[], object]
@@ -34,6 +37,8 @@ class Runtime(ABC):
 
     keeps_memory: ClassVar[bool] = False
     """Whether its allocator never gives memory back, so that each sample needs a new process."""
+    builds: ClassVar[bool] = False
+    """Whether it runs a file of its own, which `build` makes."""
     compiles_on_first_call: ClassVar[bool] = False
     binds_one_shape: ClassVar[bool] = False
     """Whether each new shape needs a `reset`, and then holds memory of its own."""
@@ -52,9 +57,28 @@ class Runtime(ABC):
         return
 
     @classmethod
-    def code(cls, recipe: Recipe) -> str:
-        """Lines that run the eager `model` on it, given the tuple `inputs`."""
+    def build(cls, file: ModelFile, batch: Batch, device: Device, target: Path) -> ModelFile:
+        """Compile the recipe's file into one of the runtime's own. Called only if it `builds`."""
+        return file
+
+    @classmethod
+    def build_code(cls, recipe: Recipe, sample: Sample) -> str:
+        """Lines that turn `model` and the tuple `inputs` into a file at `path`, if it needs one."""
         return ""
+
+    @classmethod
+    def open_code(cls, recipe: Recipe) -> str:
+        """Lines that open the file at `path` for `code`."""
+        return FORMATS[recipe.runner.format].load_code
+
+    @classmethod
+    def code(cls, recipe: Recipe) -> str:
+        """Lines that call the model on the tuple `inputs`, and leave the `outputs`."""
+        return "with torch.inference_mode():\n    outputs = model(*inputs)"
+
+    def feeds(self, batch: Batch) -> dict[str, torch.Tensor]:
+        """The batch's tensors, by the names that the file gives its inputs."""
+        return dict(zip((plan.name for plan in batch.sample.tensors), batch.tensors, strict=True))
 
     @abstractmethod
     def bind(self, batch: Batch) -> Call:

@@ -17,8 +17,12 @@ class GraphRuntime(TorchRuntime):
     @classmethod
     def code(cls, recipe: Recipe) -> str:
         return (
-            "graph = torch.cuda.CUDAGraph()\n"
-            "with torch.no_grad(), torch.cuda.graph(graph):  # after a few warm-up calls\n"
+            "graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()\n"
+            "torch.cuda.synchronize()\n"
+            "with torch.inference_mode(), torch.cuda.stream(stream):\n"
+            "    for _ in range(20):\n"
+            "        model(*inputs)\n"
+            "with torch.inference_mode(), torch.cuda.graph(graph, stream=stream):\n"
             "    outputs = model(*inputs)\n"
             "graph.replay()  # for each call, after copying new data into `inputs`"
         )

@@ -20,6 +20,7 @@ from batchgauge_profiling.failures import MISSING_LIBRARY, gist
 from batchgauge_profiling.fixes.base import Recipe
 from batchgauge_profiling.formats.onnx_file import input_names
 from batchgauge_profiling.inputs.batch import Batch
+from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.runtimes.base import Call, Runtime, Variant
 from batchgauge_profiling.system.devices import Device, side_stream
 from batchgauge_profiling.system.environment import require
@@ -56,12 +57,25 @@ class OnnxRuntime(Runtime):
             raise ModelError(MISSING_LIBRARY, message, "Install onnxruntime-gpu in its place.")
 
     @classmethod
-    def code(cls, recipe: Recipe) -> str:
+    def build_code(cls, recipe: Recipe, sample: Sample) -> str:
+        names = input_names(sample)
+        axes = {name: plan.dynamic_axes for name, plan in zip(names, sample.tensors, strict=True)}
+        return (
+            'path = "model.onnx"\n'
+            f"torch.onnx.export(\n    model, inputs, path, dynamo=False, input_names={names!r},\n"
+            f"    dynamic_axes={axes!r},\n)"
+        )
+
+    @classmethod
+    def open_code(cls, recipe: Recipe) -> str:
         cuda = f'("{CUDA}", {{"use_tf32": {int(recipe.tf32)}}})'
         provider = cuda if recipe.runner.device == "cuda" else f'"{CPU}"'
+        opening = f"session = onnxruntime.InferenceSession(path, providers=[{provider}])"
+        return f"import onnxruntime\n\n{opening}"
+
+    @classmethod
+    def code(cls, recipe: Recipe) -> str:
         return (
-            'torch.onnx.export(model, inputs, "model.onnx", dynamo=False)\n'
-            f'session = onnxruntime.InferenceSession("model.onnx", providers=[{provider}])\n'
             "feeds = {i.name: x.cpu().numpy() for i, x in zip(session.get_inputs(), inputs)}\n"
             "outputs = session.run(None, feeds)"
         )

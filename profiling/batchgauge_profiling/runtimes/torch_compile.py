@@ -1,18 +1,15 @@
 """An exported program under torch.compile."""
 
-import shutil
-
 import torch
 
 from batchgauge.config.runners import Runner
 from batchgauge.config.schema import Config
-from batchgauge.errors import ModelError
-from batchgauge_profiling.failures import MISSING_LIBRARY
 from batchgauge_profiling.fixes.base import Recipe
 from batchgauge_profiling.formats.exported import ProgramModel
 from batchgauge_profiling.inputs.batch import Batch
 from batchgauge_profiling.runtimes.base import Call, Variant
 from batchgauge_profiling.runtimes.torch_plain import TorchRuntime
+from batchgauge_profiling.system.compiler import require_compiler
 from batchgauge_profiling.system.devices import Device
 
 _RECOMPILE_LIMIT = 1 << 20
@@ -23,14 +20,12 @@ class CompiledRuntime(TorchRuntime):
 
     @classmethod
     def code(cls, recipe: Recipe) -> str:
-        return "model = torch.compile(model)"
+        mode = f", mode={_mode(recipe)!r}" if _mode(recipe) else ""
+        return f"model = torch.compile(model, dynamic=False{mode})\n{super().code(recipe)}"
 
     @classmethod
     def check_installed(cls, runner: Runner) -> None:
-        if not any(map(shutil.which, ("g++", "clang++", "c++"))):
-            raise ModelError(
-                MISSING_LIBRARY, "torch.compile needs a C++ compiler.", "Install g++ on the worker."
-            )
+        require_compiler(runner.name)
 
     def __init__(self, variant: Variant, device: Device, config: Config) -> None:
         super().__init__(variant, device, config)
@@ -50,7 +45,8 @@ class CompiledRuntime(TorchRuntime):
         if not self._is_compiled:
             assert isinstance(self._model, ProgramModel)
             torch._dynamo.utils.counters.clear()
-            self.entry = torch.compile(self._model.program.module(), dynamic=False)
+            mode = _mode(self.variant.recipe)
+            self.entry = torch.compile(self._model.program.module(), dynamic=False, mode=mode)
             self._is_compiled = True
         if self.config.export.dynamic:
             for plan, tensor in zip(batch.sample.tensors, batch.tensors, strict=True):
@@ -61,6 +57,10 @@ class CompiledRuntime(TorchRuntime):
     def graph_counts(self) -> tuple[int, int]:
         counters = torch._dynamo.utils.counters
         return counters["stats"]["unique_graphs"], sum(counters["graph_break"].values())
+
+
+def _mode(recipe: Recipe) -> str | None:
+    return next((mode for mode in ("max-autotune", "reduce-overhead") if recipe.has(mode)), None)
 
 
 RUNTIME = CompiledRuntime

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import gc
 import os
+import platform
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -41,6 +42,9 @@ class Abilities:
     half: Precision | None
     """The 16-bit type that the hardware computes natively."""
     tf32: bool = False
+    """True from Ampere on, which also brought bfloat16."""
+    exact_int8: bool = True
+    """False on an x86 CPU without VNNI, whose int8 products can overflow."""
 
 
 class Device:
@@ -62,7 +66,8 @@ class Device:
 
     def abilities(self) -> Abilities:
         native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-        return Abilities(half="bfloat16" if native else None)
+        exact = platform.machine() not in ("x86_64", "AMD64") or torch.cpu._is_vnni_supported()
+        return Abilities(half="bfloat16" if native else None, exact_int8=exact)
 
     def read(self) -> Sensors:
         return Sensors()

@@ -8,6 +8,7 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from batchgauge.config.schema import ExportOptions
+from batchgauge_profiling.formats.attention import fuse_attention
 from batchgauge_profiling.formats.base import (
     LoadedModel,
     ModelFile,
@@ -17,7 +18,11 @@ from batchgauge_profiling.formats.base import (
 )
 from batchgauge_profiling.formats.exported.devices import load_program, relax_assertions
 from batchgauge_profiling.formats.exported.interface import program_interface
-from batchgauge_profiling.formats.exported.rewriting import make_traceable, recast_program
+from batchgauge_profiling.formats.exported.rewriting import (
+    ProgramGraph,
+    make_traceable,
+    recast_program,
+)
 from batchgauge_profiling.formats.tracing import trace_flat
 from batchgauge_profiling.inputs.batch import Batch
 from batchgauge_profiling.inputs.interface import Interface
@@ -37,6 +42,9 @@ class ProgramModel(LoadedModel):
     def cast(self, dtype: torch.dtype, batch: Batch) -> Self:
         recast_program(self.module.to(dtype), dtype)
         return self
+
+    def fuse_attention(self) -> Self | None:
+        return self if fuse_attention(ProgramGraph(self.module)) else None
 
     def as_traced(self, batch: Batch) -> Any:
         make_traceable(self.module)
@@ -72,4 +80,7 @@ def write(model: LoadedModel, batch: Batch, options: ExportOptions, path: Path) 
     return True
 
 
-FORMAT = ModelFormat(".pt2", write, load)
+_LOAD_CODE = """from torch.export.passes import move_to_device_pass
+
+model = move_to_device_pass(torch.export.load(path), device).module()"""
+FORMAT = ModelFormat(".pt2", write, load, _LOAD_CODE)

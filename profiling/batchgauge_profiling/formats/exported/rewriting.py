@@ -1,4 +1,4 @@
-"""Edit an exported program's graph: for another dtype, or so that it can be traced."""
+"""Edit an exported program's graph: for another dtype, for tracing, or to fuse operators."""
 
 from typing import Any
 
@@ -42,3 +42,40 @@ def _call_as_method(node: torch.fx.Node) -> None:
         for size in sizes
     ):
         node.op, node.target = "call_method", name
+
+
+class ProgramGraph:
+    """An `EditableGraph`."""
+
+    def __init__(self, module: torch.fx.GraphModule) -> None:
+        self._module, self._graph = module, module.graph
+
+    def values(self) -> list[Any]:
+        return list(self._graph.nodes)
+
+    def producer(self, value: Any) -> tuple[str, tuple[Any, ...]]:
+        if not isinstance(getattr(value, "target", None), torch._ops.OpOverload):
+            return "", ()
+        return value.target.__name__.partition(".")[0].removesuffix("_"), value.args
+
+    def is_used_once(self, value: Any) -> bool:
+        return sum("_assert" not in str(user.target) for user in getattr(value, "users", ())) == 1
+
+    def number(self, value: Any) -> float | None:
+        return value if isinstance(value, int | float) else None
+
+    def insert(self, before: Any, operator: str, *args: Any, **kwargs: Any) -> Any:
+        with self._graph.inserting_before(before):
+            node = self._graph.call_function(getattr(torch.ops.aten, operator), args, kwargs)
+        node.meta = {key: value for key, value in before.meta.items() if key != "val"}
+        return node
+
+    def replace(self, old: Any, new: Any) -> None:
+        old.replace_all_uses_with(new)
+
+    def drop_unused(self) -> None:
+        for node in list(self._graph.nodes):
+            if "_assert_tensor_metadata" in str(node.target):
+                self._graph.erase_node(node)
+        self._graph.eliminate_dead_code()
+        self._module.recompile()

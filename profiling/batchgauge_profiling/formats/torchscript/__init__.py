@@ -1,13 +1,14 @@
 """TorchScript: a scripted, traced or frozen `.pt` file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 
 from batchgauge.config.schema import ExportOptions
+from batchgauge_profiling.formats.attention import fuse_attention
 from batchgauge_profiling.formats.base import (
     LoadedModel,
     ModelFile,
@@ -17,7 +18,7 @@ from batchgauge_profiling.formats.base import (
 )
 from batchgauge_profiling.formats.torchscript.devices import load_script
 from batchgauge_profiling.formats.torchscript.interface import script_signature, script_usages
-from batchgauge_profiling.formats.torchscript.rewriting import recast_script
+from batchgauge_profiling.formats.torchscript.rewriting import ScriptGraph, recast_script
 from batchgauge_profiling.formats.torchscript.traced_inputs import traced_inputs
 from batchgauge_profiling.formats.tracing import trace_flat
 from batchgauge_profiling.inputs.batch import Batch
@@ -60,6 +61,16 @@ class ScriptModel(LoadedModel):
         self.module.to(dtype)
         return self
 
+    def frozen_copy(self) -> Self:
+        if self.frozen:
+            return self
+        keep = [] if self.file.method == "forward" else [self.file.method]
+        return replace(self, module=torch.jit.freeze(self.module, preserved_attrs=keep))
+
+    def fuse_attention(self) -> Self | None:
+        model = self.frozen_copy()  # That inlines the submodules, and drops dropout.
+        return model if fuse_attention(ScriptGraph(model._method.graph)) else None
+
     def as_traced(self, batch: Batch) -> Any:
         return trace_flat(self, batch)
 
@@ -93,4 +104,4 @@ def write(model: LoadedModel, batch: Batch, options: ExportOptions, path: Path) 
     return not is_script
 
 
-FORMAT = ModelFormat(".pt", write, load)
+FORMAT = ModelFormat(".pt", write, load, "model = torch.jit.load(path, map_location=device).eval()")
