@@ -1,6 +1,8 @@
 """Copies of a model that share one device, as Triton's instances do."""
 
+import contextlib
 import contextvars
+import ctypes
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +24,7 @@ from batchgauge_profiling.serving.costs import Call
 from batchgauge_profiling.serving.load import Load
 from batchgauge_profiling.serving.triton.config import Endpoint
 from batchgauge_profiling.serving.triton.endpoint import describe
+from batchgauge_profiling.serving.triton.python_model import KEEP_FREED_MEMORY
 from batchgauge_profiling.system.forks import Fork, Remote
 from batchgauge_profiling.task import Task
 
@@ -90,7 +93,6 @@ class Instance:
         wanted = [size for size in sizes if size <= largest]
         between = sorted(set(range(1, largest)) - set(wanted))
         with self._runtime.settings():
-            self._calls = {k: call for k, call in self._calls.items() if k[1] <= largest}
             for size in [*reversed(wanted), *between, *[1] * self._device.fewest_warmup_calls]:
                 if size in wanted or time.monotonic() < until:
                     for shape in range(len(self._served.samples)):
@@ -158,6 +160,9 @@ class _Process:
 
     def __init__(self, task: Task, served: Served) -> None:
         self._task, self._served = task, served
+        with contextlib.suppress(AttributeError):  # Only glibc has it.
+            for option, size in KEEP_FREED_MEMORY:
+                ctypes.CDLL(None).mallopt(option, size)
         self._first = Instance(task, served)
         self._others: list[tuple[ThreadPoolExecutor, Instance]] = []
 

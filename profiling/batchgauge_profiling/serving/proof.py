@@ -10,7 +10,7 @@ from scipy.special import bdtr
 
 from batchgauge_profiling.serving.costs import Call
 from batchgauge_profiling.serving.load import MOST_RATE, latencies_of
-from batchgauge_profiling.serving.search import P99, Goal, least_limit_s
+from batchgauge_profiling.serving.search import P99, Goal, least_limit_s, search
 from batchgauge_profiling.serving.simulator import Setting, simulate
 from batchgauge_profiling.serving.traffic import Floats, Traffic
 
@@ -57,6 +57,7 @@ class Proof:
     """With its costs as the runs corrected them."""
     rate: float
     runs: list[Run]
+    """Of this setting."""
     proven: Run | None = None
     """The run at `rate`."""
     unproven: str | None = None
@@ -66,7 +67,7 @@ class Proof:
 def prove(
     setting: Setting,
     goal: Goal,
-    send: Callable[[Traffic], list[Call]],
+    send: Callable[[Setting, Traffic], list[Call]],
     seconds_left: Callable[[], float],
 ) -> Proof:
     """A run passes if its p99's whole interval is inside the limit, and its calls keep up."""
@@ -75,12 +76,12 @@ def prove(
     seen: list[list[Call]] = []
     missed: list[float] = []
     proven = None
-    while rate and len(runs) < _MOST_RUNS:
+    while rate and len(seen) < _MOST_RUNS:
         sent = min(rate, MOST_RATE)
         if (count := _affordable(sent, goal, seconds_left())) is None:
             break
         traffic = _typical_traffic(setting, goal, sent, count)
-        seen.append(sorted(send(traffic)))
+        seen.append(sorted(send(setting, traffic)))
         runs.append(run := Run.of(sent, latencies_of(traffic, seen[-1])))
         setting = replace(setting, costs=setting.costs.corrected(seen))
         aim = _aim(setting, goal)
@@ -94,6 +95,10 @@ def prove(
         else:
             rate = rounded(min(max(aim, _STEPS_DOWN[-1] * sent), _STEPS_DOWN[len(missed)] * sent))
             missed.append(sent)
+            # What suited the survey's call times, such as a long wait, may not suit the run's.
+            if not proven and (better := _better_setting(setting, goal, aim)):
+                setting, runs = better, []
+                rate = min(_aim(setting, goal), rounded(_STEPS_DOWN[0] * sent))
         if proven and rate < _WORTH_ANOTHER_RUN * proven.rate:
             break
     if proven:
@@ -101,7 +106,12 @@ def prove(
     if not rate or least_limit_s(setting.costs, goal.mix) >= goal.limit_s:
         return Proof(setting, 0, runs)
     rate = min(rate, _aim(setting, goal))
-    return Proof(setting, rate, runs, unproven=_why_unproven(rate, len(runs)) if rate else None)
+    return Proof(setting, rate, runs, unproven=_why_unproven(rate, len(seen)) if rate else None)
+
+
+def _better_setting(setting: Setting, goal: Goal, aim: float) -> Setting | None:
+    other = search([setting.costs], goal).setting
+    return other if _aim(other, goal) > _WORTH_ANOTHER_RUN * aim else None
 
 
 def _why_unproven(rate: float, misses: int) -> str:

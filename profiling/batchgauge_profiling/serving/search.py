@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ MOST_LOAD = 0.95
 """Of the capacity. Nearer to it, a queue drains too slowly for any short run to show its tail."""
 _DELAYS = (0.02, 0.05, 0.1, 0.2, 0.4)
 """As shares of the time that the limit leaves beside one call."""
+_USABLE_SLACK = 0.8
 _TIE = 0.97
 """A simpler setting wins if it takes this share of the best one's rate."""
 _LEAST_LOAD = 0.001
@@ -78,6 +79,18 @@ def least_limit_s(costs: Costs, mix: Mix) -> float:
 
 
 def search(measured: Sequence[Costs], goal: Goal, deadline: float = math.inf) -> Choice:
+    """The best setting for a somewhat tighter limit, and its rate at the real one.
+
+    A wait that is tuned to use up the whole limit holds it at no rate once a server adds a little.
+    """
+    least = min(least_limit_s(costs, goal.mix) for costs in measured)
+    tighter = replace(goal, limit_s=least + _USABLE_SLACK * (goal.limit_s - least))
+    choice = _best(measured, tighter, deadline)
+    rate = goal.highest_rate(choice.setting, P99, _SCREENING_REQUESTS, known=choice.rate)
+    return replace(choice, rate=rate)
+
+
+def _best(measured: Sequence[Costs], goal: Goal, deadline: float) -> Choice:
     """Most settings cost one short simulation, at the best rate so far, or none."""
     settings = [setting for costs in measured for setting in _settings(costs, goal)]
     ceilings = {setting: MOST_LOAD * setting.capacity(goal.mix) for setting in settings}

@@ -61,7 +61,6 @@ class ServingStep(Step):
 
 class _Planner:
     setting: Setting
-    plan: ServingPlan
     endpoint: Endpoint
     settings_searched: int
 
@@ -71,12 +70,24 @@ class _Planner:
         self.served, mix = _what_to_serve(job, options)
         self.goal = Goal(options.max_p99_latency_ms / 1000, mix, job.task.config.seed)
         self.pool = Pool(job.task, self.served)
+        self.obstacle = _batching_obstacle(self.served)
         self.notes: list[str] = []
+
+    @property
+    def plan(self) -> ServingPlan:
+        batcher = self.setting.batcher
+        return ServingPlan(
+            runner=self.served.variant.recipe.runner.name,
+            fix=next((fix.name for fix in self.job.facts.fixes if fix.best), None),
+            max_batch_size=0 if self.obstacle else batcher.max_batch_size,
+            max_queue_delay_ms=round(1000 * batcher.max_delay_s, 3),
+            instances=self.setting.instances,
+            threads=self.setting.costs.threads,
+        )
 
     def search(self) -> None:
         """Publishes the simulated answer, which stands if the job ends during the proof."""
-        obstacle = _batching_obstacle(self.served)
-        largest = 1 if obstacle else _largest_batch(self.job)
+        largest = 1 if self.obstacle else _largest_batch(self.job)
         survey = Survey(self.pool, self.goal, largest, self._after(_SURVEY_SHARE))
         measured = list(survey.run(self.job.facts.environment.threads or 1))
         self.job.recorder.advance(_SURVEY_SHARE)
@@ -84,43 +95,33 @@ class _Planner:
         assert survey.endpoint is not None
         self.setting, self.endpoint = choice.setting, survey.endpoint
         self.settings_searched = choice.settings
-        if not obstacle and not self.endpoint.outputs_have_rows:
-            obstacle = "the first axis of an output is not the batch"
+        if not self.obstacle and not self.endpoint.outputs_have_rows:
+            self.obstacle = "the first axis of an output is not the batch"
         self.notes += survey.notes
-        if obstacle:
-            self.notes.append(f"Requests are not batched, since {obstacle}.")
-        batcher = self.setting.batcher
-        self.plan = ServingPlan(
-            runner=self.served.variant.recipe.runner.name,
-            fix=next((fix.name for fix in self.job.facts.fixes if fix.best), None),
-            max_batch_size=0 if obstacle else batcher.max_batch_size,
-            max_queue_delay_ms=round(1000 * batcher.max_delay_s, 3),
-            instances=self.setting.instances,
-            threads=self.setting.costs.threads,
-        )
+        if self.obstacle:
+            self.notes.append(f"Requests are not batched, since {self.obstacle}.")
         self._publish(self._unproven(choice.rate, "No run under load has ended."))
 
     def prove(self) -> None:
-        setting, pool, queue = self.setting, self.pool, self.job.task.new_folder() / "queue"
-        is_warm = False
+        pool, queue = self.pool, self.job.task.new_folder() / "queue"
+        warmed: set[tuple[int, int]] = set()
 
-        def send(traffic: Traffic) -> list[Call]:
-            nonlocal is_warm
-            if not is_warm:
+        def send(setting: Setting, traffic: Traffic) -> list[Call]:
+            sizes, largest = setting.costs.sizes, setting.batcher.max_batch_size
+            if (setting.instances, largest) not in warmed:
+                warmed.add((setting.instances, largest))
                 pool.use_threads(setting.costs.threads)
-                sizes, largest = setting.costs.sizes, setting.batcher.max_batch_size
                 seconds = _WARMUP_SHARE * self.seconds
                 pool.run(setting.instances, Instance.warm, sizes, largest, seconds)
-                is_warm = True
             load = Load(traffic, setting.batcher, self.goal.limit_s, queue)
             load.reset()
             parts = pool.run(setting.instances, Instance.serve, load)
             self.job.recorder.advance(0.5 + 0.5 * (time.monotonic() - self.started) / self.seconds)
             return [call for part in parts for call in part]
 
-        proof = prove(
-            setting, self.goal, send, lambda: self._after(_PROOF_SHARE) - time.monotonic()
-        )
+        until = self._after(_PROOF_SHARE)
+        proof = prove(self.setting, self.goal, send, lambda: until - time.monotonic())
+        self.setting = proof.setting
         if proof.rate and len(self.goal.mix.shares) > 1 and self.plan.max_batch_size > 1:
             self.notes.append(self._without_padding(proof))
         self._publish(proof)

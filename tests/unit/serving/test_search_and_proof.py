@@ -40,12 +40,11 @@ class FakeDevice:
         return load.serve(self.run, lambda: self.now, self.sleep)
 
     def prove(self, believed, goal=GOAL):
-        return prove(
-            Setting(believed, self.batcher),
-            goal,
-            lambda traffic: self.send(traffic, goal.limit_s),
-            lambda: self.deadline - self.now,
-        )
+        def send(setting, traffic):
+            self.batcher = setting.batcher
+            return self.send(traffic, goal.limit_s)
+
+        return prove(Setting(believed, self.batcher), goal, send, lambda: self.deadline - self.now)
 
 
 def test_only_a_model_that_gains_from_batching_is_batched():
@@ -61,7 +60,7 @@ def test_a_second_instance_is_added_only_if_it_pays(slowdown, instances):
 
 def test_a_tight_limit_takes_the_threads_and_a_loose_one_the_instances():
     measured = [costs(0, 6, threads=2), costs(0, 10, threads=1, slowdowns={2: (1, 1)})]
-    tight, loose = (search(measured, Goal(limit, Mix())).setting for limit in (0.013, 0.2))
+    tight, loose = (search(measured, Goal(limit, Mix())).setting for limit in (0.0105, 0.2))
     assert [(s.instances, s.costs.threads) for s in (tight, loose)] == [(1, 2), (2, 1)]
 
 
@@ -137,7 +136,12 @@ def test_the_run_wins_and_the_rate_that_it_proves_holds_for_long(tmp_path, error
         proof = device.prove(believed, replace(GOAL, seed=100 * seed))
         assert 0.7 * highest < proof.rate <= highest
         assert proof.proven.rate == proof.rate and proof.proven.high <= GOAL.limit_s
-        assert (proof.runs[0].p99 > GOAL.limit_s) == (error > 1)
+
+
+def test_a_wait_that_the_real_calls_leave_no_room_for_is_dropped(tmp_path):
+    proof = FakeDevice(tmp_path, costs(20, 0.5), Batcher(16, 0.04)).prove(costs(10, 0.25))
+    assert proof.setting.batcher.max_delay_s < 0.02 and proof.proven and proof.rate > 200
+    assert proof.runs[0].p99 < 0.065, "the first setting's run is no point of this one's curve"
 
 
 def test_a_generous_limit_does_not_pass_a_queue_that_grows(tmp_path):

@@ -9,9 +9,18 @@ from batchgauge_profiling.inputs.plan import Sample, TensorPlan
 from batchgauge_profiling.runtimes.base import Variant
 from batchgauge_profiling.serving.triton.config import Endpoint
 
+KEEP_FREED_MEMORY = ((-3, 32 << 20), (-1, 1 << 30))
+"""glibc's M_MMAP_THRESHOLD and M_TRIM_THRESHOLD, for `mallopt`.
+
+Left alone, they depend on what a process has freed before. One that gives its activations back
+after every layer takes up to twice as long, so the plan is measured and served with these.
+"""
+
 _MODEL = Template('''\
 """Runs the model on Triton's Python back end, as batchgauge measured it. It needs torch."""
 
+import contextlib
+import ctypes
 import json
 from math import inf, nan
 from pathlib import Path
@@ -44,6 +53,9 @@ class TritonPythonModel:
         if args["model_instance_kind"] == "GPU":
             self.device = torch.device("cuda", int(args["model_instance_device_id"]))
             torch.cuda.set_device(self.device)
+        with contextlib.suppress(AttributeError):  # Keep freed memory for the next call.
+            for option, size in $malloc:
+                ctypes.CDLL(None).mallopt(option, size)
         if "threads" in config["parameters"]:
             torch.set_num_threads(int(config["parameters"]["threads"]["string_value"]))
         path = str(Path(__file__).with_name($file))
@@ -132,6 +144,7 @@ def model_script(
     script = _MODEL.substitute(
         inputs=repr(inputs),
         outputs=repr([tensor.name for tensor in endpoint.outputs]),
+        malloc=repr(KEEP_FREED_MEMORY),
         file=repr(file_name),
         load=textwrap.indent("\n".join(filter(None, load)), " " * 8),
         call=textwrap.indent(call, " " * 8),
