@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
@@ -13,11 +14,13 @@ import httpx
 
 from batchgauge.audit import Audit
 from batchgauge.client.connection import Connection
+from batchgauge.client.sources import Source, Sources
 from batchgauge.client.uploads import LocalFile, OnUpload, unreadable
 from batchgauge.config.load import read_config
 from batchgauge.errors import BatchgaugeError, InputError, ServiceError
 from batchgauge.job import Job, JobError, JobPage, JobStatus, Verdict, Worker, WorkerList
 from batchgauge.limits import DEFAULT_LIMITS
+from batchgauge.packages.libraries import require_extra
 from batchgauge.quoting import escaped, quoted
 from batchgauge.report import Report
 from batchgauge.results import ProfilingResults
@@ -25,6 +28,8 @@ from batchgauge.results import ProfilingResults
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 _File = str | os.PathLike[str]
+_Model = _File | Callable[..., Any]
+"""The callable is an `nn.Module`, which can't be named without torch."""
 _SEGMENT = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
 # An unused upload may be garbage-collected before the job refers to it.
 _UPLOAD_ROUNDS = 3
@@ -62,31 +67,56 @@ class Client:
 
     def submit(
         self,
-        path: _File,
+        path: _Model,
         config: Mapping[str, Any] | _File | None = None,
         *,
         samples: Iterable[_File] = (),
         dataset: _File | Iterable[_File] = (),
-        baseline: _File | None = None,
+        baseline: _Model | None = None,
+        example: Any = None,
+        example_kwargs: Mapping[str, Any] | None = None,
         idempotency_key: str | None = None,
         on_upload: OnUpload | None = None,
     ) -> "RemoteJob":
-        """Queue a model. `config` is a mapping, or the path of a JSON or YAML file.
+        """Queue a model: a file, a folder, `hf:ORG/NAME` or an `nn.Module`. So is a `baseline`.
 
+        `config` is a mapping, or the path of a JSON or YAML file. A module needs an `example`: a
+        tuple of positional arguments or a dict of named ones, and `example_kwargs` for both.
         Only files that the service lacks are sent, and a repeated request makes no second job.
         """
         key = idempotency_key or uuid.uuid4().hex
         if not (key.isascii() and key.isprintable() and key == key.strip()):
             raise InputError("invalid_key", "An idempotency key must be printable ASCII.")
         settings = load_settings(config)
-        package = LocalFile.of(Path(path))
+        with tempfile.TemporaryDirectory(prefix="batchgauge-") as scratch:
+            axis = settings.get("batch_dim", 0)
+            sources = Sources(Path(scratch), example, example_kwargs, axis, self._require_extra)
+            model = sources.prepare(path)
+            against = None if baseline is None else sources.prepare(baseline).path
+            rows = list(samples) or ([] if settings.get("dims") else model.samples)
+            return self._submit(model, settings, rows, dataset, against, key, on_upload)
+
+    def _require_extra(self, extra: str) -> None:
+        require_extra(extra, self.workers())
+
+    def _submit(
+        self,
+        model: Source,
+        settings: dict[str, Any],
+        samples: Iterable[_File],
+        dataset: _File | Iterable[_File],
+        baseline: Path | None,
+        key: str,
+        on_upload: OnUpload | None,
+    ) -> "RemoteJob":
+        package = LocalFile.of(model.path)
         rows = [LocalFile.of(Path(sample)) for sample in samples]
         files = [dataset] if isinstance(dataset, str | os.PathLike) else dataset
         data = [LocalFile.of(Path(file)) for file in files]
         against = [] if baseline is None else [LocalFile.of(Path(baseline))]
         request = {
             "package": package.sha256,
-            "filename": escaped(package.path.name),
+            "filename": escaped(model.name),
             "config": settings,
             "samples": [sample.sha256 for sample in rows],
         } | ({"baseline": against[0].sha256} if against else {})

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from batchgauge.config.runners import RUNNERS, DeviceKind, Runner, plain_runner
+from batchgauge.config.runners import RUNNERS, DeviceKind, Runner, converts_to, plain_runner
 from batchgauge.config.schema import Config, GateOptions, InputSpec
 from batchgauge.errors import InputError, LimitError
 from batchgauge.limits import DEFAULT_LIMITS, Limits
@@ -57,10 +57,11 @@ def resolve_config(
     config.target_device = runners[0].device
     config.target_formats = list(dict.fromkeys(runner.format for runner in runners))
     _check_quantized(config, package)
+    _check_convertible(config, package)
 
     if config.inputs:
         config.inputs = [_settle_input(spec, n, config) for n, spec in enumerate(config.inputs)]
-    _check_dims_are_used(config)
+    _check_dims_are_used(config, package)
     if config.dims or sample_count > 1:
         check_weights(config, sample_count or math.prod(map(len, (config.dims or {}).values())))
     # At batch 1 a GPU often waits for launches, which hides added work. So a comparison with no
@@ -225,11 +226,23 @@ def _settle_input(spec: InputSpec, position: int, config: Config) -> InputSpec:
     return spec.model_copy(update={"shape": shape})
 
 
-def _check_dims_are_used(config: Config) -> None:
-    used = {size for spec in config.inputs or () for size in spec.shape or ()}
+def _check_convertible(config: Config, package: Package) -> None:
+    for run in plan_runs(config, package):
+        if not converts_to(run.source.format, run.runner.format):
+            raise _invalid(
+                f"{run.runner.name} can't run a model of the format {run.source.format}.",
+                f"Use {plain_runner(run.source.format, run.runner.device).name}, or upload the "
+                "torch model.",
+            )
+
+
+def _check_dims_are_used(config: Config, package: Package) -> None:
+    free = [*package.models[0].axes, *package.open_axes]
+    used = {*free, *(size for spec in config.inputs or () for size in spec.shape or ())}
     if unused := [name for name in config.dims or () if name not in used]:
+        own = f" The model's own free axes are {listed(free)}." if free else ""
         raise _invalid(
-            f"`dims` has {listed(unused)}, which no shape in `inputs` names.",
+            f"`dims` has {listed(unused)}, which no shape in `inputs` names.{own}",
             f"Use it in a shape, as in {quoted(f'shape: [1, {unused[0]}]')}, or drop it.",
         )
 

@@ -51,3 +51,8 @@ def runner_for(runtime: str, device: DeviceKind) -> Runner:
 
 def plain_runner(format: Format, device: DeviceKind) -> Runner:
     return {(r.format, r.device): r for r in RUNNERS.values() if r.plain}[format, device]
+
+
+def converts_to(source: Format, target: Format) -> bool:
+    """Nothing turns ONNX back into a torch model."""
+    return source != "onnx" or target == "onnx"

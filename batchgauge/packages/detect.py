@@ -7,7 +7,7 @@ from batchgauge.errors import LimitError
 from batchgauge.limits import DEFAULT_LIMITS, MIB, Limits
 from batchgauge.packages.archive import Allowance, Archive, is_zip
 from batchgauge.packages.contents import Package
-from batchgauge.packages.formats import folder, mar, model_files, nav, triton
+from batchgauge.packages.formats import folder, mar, model_files, nav, transformers, triton
 from batchgauge.packages.formats.base import Candidate
 from batchgauge.packages.wrong_file import HEAD_BYTES, describe
 
@@ -16,6 +16,7 @@ BUNDLES: tuple[Callable[[Archive], Package | None], ...] = (
     nav.read,
     mar.read,
     triton.read,
+    transformers.read,
     folder.read,
 )
 
@@ -39,6 +40,7 @@ def inspect_package(path: Path, limits: Limits = DEFAULT_LIMITS, *, verify: bool
         package = model_files.identify(Candidate(head, lambda: _chunks(path), archive))
         if archive:
             package = package or next(filter(None, (read(archive) for read in BUNDLES)))
+            package = transformers.with_tokenizer(package, archive)
             archive.verify()
     if package is None:
         raise describe(head).refusal("The file")

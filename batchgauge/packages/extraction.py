@@ -1,6 +1,7 @@
 """Extract a model or a sample from an uploaded archive."""
 
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from batchgauge.errors import InputError
@@ -16,14 +17,21 @@ def extract_model(
     """A file that holds the model alone: the upload itself, or a copy in a new subfolder."""
     if model.member is None:
         return path
+    files = dict(model.companions) | {model.file_name: model.member}
+    return extract_files(path, files, folder, limits) / model.file_name
+
+
+def extract_files(path: Path, members: Mapping[str, str], folder: Path, limits: Limits) -> Path:
+    """A new subfolder, with each member under the name that is its key."""
     folder.mkdir(parents=True, exist_ok=True)
     target = Path(tempfile.mkdtemp(prefix="model-", dir=folder))
     with path.open("rb") as file:
         archive = Archive(file, "The file", Allowance(limits))
-        for file_name, member in (dict(model.companions) | {model.file_name: model.member}).items():
+        for file_name, member in members.items():
+            (target / file_name).parent.mkdir(parents=True, exist_ok=True)
             with (target / file_name).open("xb") as copy:
                 copy.writelines(archive.chunks(member))
-    return target / model.file_name
+    return target
 
 
 def read_member(

@@ -1,6 +1,7 @@
 """Check a sample file from its headers, so that a bad one is refused at upload."""
 
 import io
+import json
 import math
 import re
 import tokenize
@@ -10,6 +11,8 @@ from typing import Literal
 from batchgauge.errors import InputError
 from batchgauge.limits import DEFAULT_LIMITS, MIB, Limits
 from batchgauge.packages.archive import Allowance, Archive, is_zip
+from batchgauge.packages.contents import Package
+from batchgauge.packages.texts import check_text, is_text
 from batchgauge.packages.wrong_file import HEAD_BYTES, by_head, by_members
 from batchgauge.quoting import quoted
 
@@ -19,6 +22,14 @@ _HOW_TO_SAVE = (
 )
 _NPY_HEADER_BYTES = 4096
 _SAFETENSORS_HEADER_BYTES = 4 * MIB
+
+
+def check_rows(path: Path, package: Package, limits: Limits = DEFAULT_LIMITS) -> None:
+    """Refuse a sample or a dataset file that this package can't be given."""
+    if is_text(path):
+        check_text(path, package)
+    else:
+        inspect_sample(path, limits)
 
 
 def inspect_sample(path: Path, limits: Limits = DEFAULT_LIMITS) -> Literal["npz", "safetensors"]:
@@ -60,6 +71,14 @@ def _check_npy(archive: Archive, member: str) -> None:
         shape, _, dtype = read(head)
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError, tokenize.TokenError):
         raise _invalid(f"has an array, {name}, whose header can't be read") from None
+    if dtype.kind in "US":
+        key = json.dumps(member.removesuffix(".npy")[:200])
+        raise InputError(
+            "invalid_sample",
+            f"The sample has an array, {name}, of strings; only numbers and booleans are read.",
+            "Leave it out of the file, and give the texts in the config:\n"
+            f'inputs:\n  - {{name: {key}, value: ["a text", "another"]}}',
+        )
     if dtype.kind not in "biufc" or dtype.char in "gG":  # torch has no long double.
         holds = "pickled objects" if dtype.hasobject else f"values of type {quoted(dtype.str)}"
         raise _invalid(f"has an array, {name}, of {holds}; only numbers and booleans are read")

@@ -9,9 +9,10 @@ from batchgauge.quoting import quoted
 
 HEAD_BYTES = 1024
 HOW_TO_EXPORT = (
-    "Build the model, load its weights, and upload what "
-    '`torch.jit.trace(model.eval(), example).save("model.pt")`, '
-    '`torch.jit.script(model.eval()).save("model.pt")` or `torch.export.save` writes.'
+    "Build the model and load its weights. With a tuple of inputs as `example`, call "
+    "`client.submit(model, example=example)`, or upload what "
+    '`torch.export.save(torch.export.export(model.eval(), example), "model.pt2")` or '
+    '`torch.jit.trace(model.eval(), example, strict=False).save("model.pt")` writes.'
 )
 _DOWNLOAD_FAILED = "A download failed and saved its error: check the URL and the credentials."
 _UNPACK = "Unpack it and upload the model file, or use a zip."
@@ -55,12 +56,11 @@ _BY_HEAD: tuple[tuple[bytes, WrongFile], ...] = (
     (_UTF16, WrongFile("UTF-16 text, not a model", _DOWNLOAD_FAILED)),
     (rb"\x80.(\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19", _CHECKPOINT),
     (rb"(\./)?(sys_info|pickle|storages|tensors|\./@PaxHeader)\0.{200,255}ustar", _CHECKPOINT),
-    (rb".{4}\0{4}\s*\{", WrongFile("a safetensors file, which holds weights but no code to run")),
     (
-        rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]",
+        rb".{4}\0{4}\s*\{",
         WrongFile(
-            "an ONNX model, not a PyTorch one",
-            "Upload the TorchScript or .pt2 file, and set `target_formats: [onnx]`.",
+            "a safetensors file, which holds weights but no code to run",
+            f"For a Transformers model, submit its whole folder. Or: {HOW_TO_EXPORT}",
         ),
     ),
     (rb"\x80[\x02-\x05]", WrongFile("a Python pickle, which is never loaded")),
@@ -138,7 +138,7 @@ def describe(head: bytes) -> WrongFile:
     text = " ".join(head[:200].decode("utf-8-sig", "replace").split())
     if not text.isprintable() or "\ufffd" in text[:-1]:
         return WrongFile(f"not a model: it is no zip archive, and starts with {head[:8].hex(' ')}")
-    if re.fullmatch(r"[^{]+\.(pt|pt2|ptl|pth|nav|mar|zip|torchscript)", text):
+    if re.fullmatch(r"[^{]+\.(pt|pt2|ptl|pth|nav|mar|zip|torchscript|onnx)", text):
         return WrongFile(
             f"the text {quoted(text)}: a file's name or a link, not its content",
             "Upload the file itself: with curl, put @ before its name.",

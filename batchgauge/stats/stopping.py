@@ -1,5 +1,6 @@
 """The rules of a measurement and of a batch sweep, as pure functions of timings."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -19,14 +20,20 @@ def is_stable(window_means: Sequence[float], config: Config) -> bool:
     return all(abs(mean - centre) <= centre * config.stability_percentage / 100 for mean in last)
 
 
-def planned_sizes(config: Config, working_size: int = 1) -> list[int]:
-    """The batch sizes to try, in order, for a model that is known to run at `working_size`."""
+def planned_sizes(
+    config: Config, working_size: int = 1, low: int = 1, high: int | None = None
+) -> list[int]:
+    """The batch sizes to try, in order, for a model that is known to run at `working_size`.
+
+    `low` and `high` are the range that its file declares. Sizes that were asked for stay.
+    """
     if config.batch_sizes is not None:
         sizes = set(config.batch_sizes)
-        return sorted(sizes | {working_size} if working_size > 1 else sizes)
-    last = max(config.max_batch_size or OPEN_SWEEP_LIMIT, working_size)
+        runs_one = working_size == low and any(low <= size <= (high or size) for size in sizes)
+        return sorted(sizes if runs_one or working_size == 1 else sizes | {working_size})
+    last = max(min(config.max_batch_size or OPEN_SWEEP_LIMIT, high or sys.maxsize), working_size)
     doubled = (working_size << shift for shift in range(last.bit_length()))
-    return sorted({1, last, *(size for size in doubled if size < last)})
+    return sorted({low, last, *(size for size in doubled if size < last)})
 
 
 @dataclass

@@ -16,6 +16,8 @@ from typing import Any
 
 import torch
 
+from batchgauge.client import export, hub
+from batchgauge.client.sources import Sources
 from batchgauge.config.load import parse_config
 from batchgauge.config.resolve import resolve_config
 from batchgauge.errors import InputError, ModelError
@@ -29,7 +31,7 @@ _UNSET: Any = ...
 
 
 def profile(
-    package: str | os.PathLike[str],
+    package: str | os.PathLike[str] | torch.nn.Module,
     dataloader: Iterable[Any] | None = None,
     target_formats: Sequence[Any] | None = None,
     target_device: Any = None,
@@ -46,8 +48,9 @@ def profile(
     verbose: bool = False,
     **config: Any,
 ) -> ProfilingResults:
-    """Profile a model file in a process of its own, as a worker would, but unconfined.
+    """Profile a model in a process of its own, as a worker would, but unconfined.
 
+    `package` is a file, a folder, `hf:ORG/NAME`, or a module, exported on the first sample.
     An argument that is left out takes a `.nav`'s stored setting, or else the config's default.
     The device defaults to CUDA where there is one. Any other config key may be given by name.
     Each item of `dataloader` is one sample: a tensor or an array, a tuple of positional
@@ -75,16 +78,22 @@ def profile(
     }
     config |= {key: value for key, value in choices.items() if value is not None}
     config |= {key: value for key, value in rules.items() if value is not _UNSET}
-    path = Path(package).resolve()
-    if not path.is_file():
-        raise InputError("file_missing", f"There is no file at {path}.")
+    if isinstance(package, str | os.PathLike) and not (
+        os.fspath(package).startswith(hub.PREFIX) or Path(package).exists()
+    ):
+        raise InputError("file_missing", f"There is no file at {Path(package).resolve()}.")
+    items = [] if dataloader is None else list(dataloader)
     with tempfile.TemporaryDirectory(prefix="batchgauge-") as name:
         folder = Path(name)
-        samples = _write_samples(() if dataloader is None else dataloader, folder, config)
+        example = items[0] if items else None
+        source = Sources(folder, example, batch_dim=config.get("batch_dim", 0)).prepare(package)
+        if source.is_trace and isinstance(package, torch.nn.Module):
+            items = [export.trace_inputs(package, export.arguments_of(item)) for item in items]
+        path, samples = source.path.resolve(), _write_samples(items, folder, config)
         resolved = resolve_config(
             parse_config(config),
             inspect_package(path),
-            filename=path.name,
+            filename=source.name,
             default_device="cuda" if torch.cuda.is_available() else "cpu",
             sample_count=len(samples),
         )

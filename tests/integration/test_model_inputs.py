@@ -100,7 +100,7 @@ def test_dims_make_one_sample_each_with_the_last_key_fastest(profiler, tmp_path)
 
 class CountsRows(nn.Module):
     def forward(self, x):
-        assert bool((x[:, 0] == torch.arange(x.size(0)) % 2).all())
+        assert bool((x[:, 0] == torch.tensor([0, 0, 1])[: x.size(0)]).all())
         return x * 2
 
 
@@ -164,7 +164,10 @@ def test_an_exported_program_takes_keywords_and_dims(profiler, tmp_path):
 def test_a_forgotten_batch_axis_does_not_turn_features_into_rows(profiler, tmp_path):
     np.savez(tmp_path / "s.npz", input=np.ones(8, np.float32))
     path = trace(tmp_path / "m.pt", mlp(), torch.ones(2, 8))
-    outcome = profiler.run(path, QUICK, samples=[tmp_path / "s.npz"])
+    outcome = profiler.run(path, TWO_SIZES, samples=[tmp_path / "s.npz"])
+    assert (outcome.statuses, set(outcome.warnings)) == (BOTH, {"batch_axis_added"})
+    # A scripted file records no shape to add the axis by.
+    outcome = profiler.run(script(tmp_path / "m.pt", mlp()), QUICK, samples=[tmp_path / "s.npz"])
     assert (outcome.statuses, set(outcome.warnings)) == ([(None, "ok")], {"no_batch_axis"})
 
 

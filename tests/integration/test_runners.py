@@ -100,7 +100,7 @@ def test_one_samples_peak_is_not_charged_to_the_next(profiler, tmp_path):
 
 class NotInOnnx(nn.Module):
     def forward(self, x):
-        return torch.special.erfcx(x)
+        return torch.special.airy_ai(x)
 
 
 def test_one_runners_failure_is_its_own(profiler, tmp_path):
@@ -109,7 +109,7 @@ def test_one_runners_failure_is_its_own(profiler, tmp_path):
     outcome = profiler.run(path, QUICK | config)
     failed, fine = outcome.report.runners
     assert (outcome.error, failed.status, fine.status) == (None, "FAIL", "OK")
-    assert "special_erfcx" in failed.reason
+    assert "special_airy_ai" in failed.reason
     assert outcome.statuses == [(1, "failed"), (1, "ok")]
 
 

@@ -11,13 +11,14 @@ from batchgauge.config.schema import Baseline, Config
 from batchgauge.errors import InputError
 from batchgauge.job import Job
 from batchgauge.packages import inspect_package
-from batchgauge.packages.samples import inspect_sample
+from batchgauge.packages.libraries import extra_for, require_extra
+from batchgauge.packages.samples import check_rows
 from batchgauge.quoting import quoted
 from batchgauge_api.problems import errors_in_part
 from batchgauge_api.security.access import artifact_owner, forbidden
 from batchgauge_store.blobs import artifacts
 from batchgauge_store.blobs.local import Incoming
-from batchgauge_store.queue import jobs
+from batchgauge_store.queue import jobs, workers
 from batchgauge_store.queue.jobs import Idempotency, Input, NewJob, sha256_of
 from batchgauge_store.store import Store
 from batchgauge_store.tokens import Grant
@@ -95,12 +96,18 @@ def _inspect(store: Store, caller: Grant, submission: Submission) -> Config:
             limits=limits,
         )
         _check_indexable(config)
+    if extra := extra_for(package):
+        with errors_in_part("package"):
+            kind, everyone = config.target_device or "", workers.list_workers(store)
+            require_extra(
+                extra, (each for each in everyone if workers.fits(each, kind, config.gpu))
+            )
     for number, sample in enumerate(submission.samples):
         with errors_in_part("samples", f"Sample {number}: "):
-            inspect_sample(path(sample), limits)
+            check_rows(path(sample), package, limits)
     for number, file in enumerate(submission.dataset, 1):
         with errors_in_part("dataset", f"Dataset file {number}: "):
-            inspect_sample(path(file), limits)
+            check_rows(path(file), package, limits)
     if submission.baseline is not None:
         with errors_in_part("baseline", "The baseline: "):
             inspect_package(path(submission.baseline), limits)

@@ -9,7 +9,7 @@ from batchgauge.quoting import listed, quoted
 from batchgauge.report import Notice
 
 _MODEL_SUFFIXES = (".nav", ".mar", *(s for f in model_files.MODEL_FILES for s in f.suffixes))
-_WEIGHT_SUFFIXES = (".bin", ".ckpt", ".onnx", ".safetensors")
+_WEIGHT_SUFFIXES = (".bin", ".ckpt", ".safetensors")
 _BROKEN = ("damaged_file", "truncated_file", "lfs_pointer", "empty_file")
 
 
@@ -33,6 +33,8 @@ def read(archive: Archive) -> Package:
         except InputError as refusal:
             refusals.insert(0 if named_as_model else len(refusals), refusal)
 
+    # A torch model beside its own ONNX exports is the model that is meant.
+    models = {key: model for key, model in models.items() if model.format != "onnx"} or models
     if len(models) > 1:
         raise InputError(
             "ambiguous_package",
@@ -41,7 +43,7 @@ def read(archive: Archive) -> Package:
         )
     if not models:
         holds = f"only {listed(archive, 5)}" if list(archive) else "nor any other file"
-        message = f"The archive holds no TorchScript or .pt2 model, {holds}."
+        message = f"The archive holds no TorchScript, .pt2, ONNX or Transformers model, {holds}."
         raise refusals[0] if refusals else InputError("not_a_model", message, HOW_TO_EXPORT)
     [model] = models.values()
     # What was skipped may be the model that the user meant, so the choice is never silent.

@@ -6,7 +6,7 @@ from batchgauge.errors import InputError
 from batchgauge.limits import MIB
 from batchgauge.packages.archive import Archive, is_zip
 from batchgauge.packages.contents import Package, PackedModel
-from batchgauge.packages.formats import exported, torchscript
+from batchgauge.packages.formats import exported, onnx, torchscript
 from batchgauge.packages.formats.base import Candidate
 from batchgauge.packages.wrong_file import HEAD_BYTES, HOW_TO_EXPORT, by_members, describe
 from batchgauge.quoting import quoted
@@ -14,6 +14,7 @@ from batchgauge.quoting import quoted
 MODEL_FILES = (
     torchscript.FORMAT,
     exported.FORMAT,
+    onnx.FORMAT,
 )
 
 
@@ -43,7 +44,7 @@ def find(archive: Archive, member: str) -> PackedModel | None:
         if inner and not found:
             raise InputError(
                 "not_a_model",
-                f"{inner.subject} is another archive, not a TorchScript or .pt2 file.",
+                f"{inner.subject} is another archive, not a model file.",
                 f"If it is a package, upload it alone. Otherwise: {HOW_TO_EXPORT}",
             )
         if inner:

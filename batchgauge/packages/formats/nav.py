@@ -10,11 +10,11 @@ from batchgauge.config.load import parse_config
 from batchgauge.config.runners import Format
 from batchgauge.config.schema import InputSpec
 from batchgauge.config.yaml_reader import Bare, Guard, Place, load_document
-from batchgauge.errors import InputError
+from batchgauge.errors import InputError, LimitError
 from batchgauge.limits import MIB, Limits
 from batchgauge.packages.archive import Archive
 from batchgauge.packages.contents import Package, PackedModel, StoredSample
-from batchgauge.packages.formats import model_files, onnx
+from batchgauge.packages.formats import model_files
 from batchgauge.packages.wrong_file import HOW_TO_EXPORT
 from batchgauge.quoting import listed, quoted
 from batchgauge.report import Notice
@@ -124,7 +124,7 @@ def _typed(value: Any, place: Place) -> Any:
 def _models(
     archive: Archive, folder: str, status: _Status
 ) -> tuple[tuple[PackedModel, ...], tuple[Notice, ...]]:
-    models, others, seen = [], [], set()
+    models, others, broken, seen = [], [], [], set()
     for key, model in status.models_status.items():
         member = folder + model.config.path
         # status.yaml also lists the source model, and exports that failed or were not saved.
@@ -133,21 +133,26 @@ def _models(
         seen.add(member)
         if model.config.format not in get_args(Format) or not _is_key(key):
             others.append(key)
-        elif model.config.format == "onnx":
-            models.append(onnx.packed(archive, member, key))
-        else:
+            continue
+        try:
             models.append(replace(model_files.require(archive, member), key=key))
+        except InputError as error:
+            if isinstance(error, LimitError) or model.config.format != "onnx":
+                raise
+            broken.append(error)  # The package's other models still run.
     models.sort(key=lambda model: model.format == "onnx")
-    if not models or models[0].format == "onnx":
-        held = [*(model.key for model in models), *others]
+    if broken and not models:
+        raise broken[0]
+    if not models:
         raise InputError(
             "invalid_package",
-            "The Navigator package holds no TorchScript or exported program"
-            + (f", only {listed(held)}." if held else "."),
+            "The Navigator package holds no TorchScript, exported or ONNX model"
+            + (f", only {listed(others)}." if others else "."),
             f"Optimize it again with TorchScript among its `target_formats`. Or: {HOW_TO_EXPORT}",
         )
-    message = f"No runner here takes the package's {listed(others)}."
-    return tuple(models), (Notice(code="models_skipped", message=message),) if others else ()
+    messages = [f"No runner here takes the package's {listed(others)}."] if others else []
+    messages += [error.message for error in broken]
+    return tuple(models), tuple(Notice(code="models_skipped", message=each) for each in messages)
 
 
 def _is_key(key: str) -> bool:

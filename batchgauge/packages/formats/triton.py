@@ -15,7 +15,9 @@ from batchgauge.quoting import listed, quoted
 from batchgauge.report import Notice
 
 _CONFIG = "config.pbtxt"
-_VERSIONED = re.compile(r"(?P<folder>(.*/)?)(?P<version>[0-9]{1,18})/(?P<file>[^/]+)")
+_VERSIONED = re.compile(
+    r"(?P<folder>(.*/)?)(?P<version>[0-9]{1,18})/(?P<file>[^/]+)(/model\.onnx)?"
+)
 _MOST_CONFIGS = 64
 
 
@@ -31,7 +33,7 @@ def read(archive: Archive) -> Package | None:
     for folder, matches in files.items():
         config = _parse(archive, configs[folder])
         named = config.get("default_model_filename")
-        names = [named] if named else ["model.pt", "model.pt2"]
+        names = [named] if named else ["model.pt", "model.pt2", "model.onnx"]
         if versions := {int(m["version"]): m.string for m in matches if m["file"] in names}:
             found.append((configs[folder], config, versions))
     if not found:
@@ -39,7 +41,7 @@ def read(archive: Archive) -> Package | None:
     if len(found) > 1:
         raise InputError(
             "ambiguous_package",
-            f"The Triton repository holds {len(found)} PyTorch models: "
+            f"The Triton repository holds {len(found)} models: "
             f"{listed(name for name, _, _ in found)}.",
             "Zip the folder of the one to profile.",
         )

@@ -19,7 +19,11 @@ def _switch(name: str, help: str) -> Any:
 
 def submit(
     model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="TorchScript, .pt2, .nav, .mar or a zip.")
+        Path,
+        typer.Argument(
+            metavar="MODEL",
+            help="TorchScript, .pt2, .onnx, .nav, .mar, a zip, a folder or hf:ORG/NAME.",
+        ),
     ],
     config: Annotated[
         Path | None, _option("FILE", "JSON or YAML. Flags beat it.", "--config", "-c")
@@ -36,7 +40,7 @@ def submit(
     ] = None,
     dim: Annotated[list[str] | None, _option("NAME=SIZES", "As seq=32,128. Repeatable.")] = None,
     sample: Annotated[
-        list[Path] | None, _option("FILE", "Real inputs: .npz or .safetensors. Repeatable.")
+        list[Path] | None, _option("FILE", "Real inputs: .npz, .safetensors or text. Repeatable.")
     ] = None,
     dataset: Annotated[
         list[Path] | None, _option("FILE", "Real rows that judge outputs, untimed. Repeatable.")

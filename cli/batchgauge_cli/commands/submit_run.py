@@ -67,7 +67,8 @@ class SubmitRun:
                 idempotency_key=self.idempotency_key,
                 on_upload=uploads.update,
             )
-        if self.model not in uploads.files:
+        # A folder or an `hf:` name is sent as a zip, under another path.
+        if not uploads.files.keys() - {*self.samples, *self.dataset, self.baseline}:
             note(f"The service has {self.model.name} already: upload skipped.")
         return job
 

@@ -9,14 +9,16 @@ import torch
 from batchgauge.config.runners import Format
 from batchgauge.errors import BatchgaugeError
 from batchgauge_profiling.failures import explain_load
-from batchgauge_profiling.formats import exported, onnx_file, torchscript
+from batchgauge_profiling.formats import exported, onnx, torchscript, transformers
 from batchgauge_profiling.formats.base import LoadedModel, ModelFile, ModelFormat
 
 FORMATS: dict[Format, ModelFormat] = {
     "torchscript": torchscript.FORMAT,
     "torch-exportedprogram": exported.FORMAT,
-    "onnx": onnx_file.FORMAT,
+    "onnx": onnx.FORMAT,
 }
+BUILDERS = {"transformers": transformers.build}
+"""By `PackedModel.builder`: what makes a model file from an upload that holds none."""
 
 _OPERATOR_LIBRARIES = re.compile(r"\b(torchvision|torchaudio|torch_scatter|torch_sparse|torchao)\b")
 """Imported when a model needs their operators. A file never chooses any other module to import."""
@@ -24,7 +26,6 @@ _OPERATOR_LIBRARIES = re.compile(r"\b(torchvision|torchaudio|torch_scatter|torch
 
 def load_model(file: ModelFile, device: torch.device) -> LoadedModel:
     load = FORMATS[file.format].load
-    assert load is not None, f"only a runtime can open {file.format}"
     try:
         try:
             return load(file, device)

@@ -28,6 +28,8 @@ class ModelFile:
     placement: Placement = field(default_factory=Placement)
     flat: bool = False
     """Whether it takes a sample's tensors in a row, with the other arguments built in."""
+    axis_names: tuple[str, ...] = ()
+    """What the first axes of every input are called, where they are free."""
 
 
 @dataclass
@@ -90,15 +92,19 @@ class LoadedModel(ABC):
         return
 
 
+Writer = Callable[[LoadedModel, Batch, ExportOptions, Path], bool]
+"""Converts a model, and returns whether the file is `flat`."""
+
+
 @dataclass(frozen=True)
 class ModelFormat:
     suffix: str
-    write: Callable[[LoadedModel, Batch, ExportOptions, Path], bool]
-    """Converts a model of any format, and returns whether the file is `flat`."""
-    load: Callable[[ModelFile, torch.device], LoadedModel] | None = None
-    """None where only a runtime can open the file."""
+    write: Writer
+    load: Callable[[ModelFile, torch.device], LoadedModel]
     load_code: str = ""
     """Lines that load the file at `path` onto `device`, as `model`."""
+    second_ways: Mapping[Format, Writer] = field(default_factory=dict)
+    """By the source's format, what to try when `write` fails or fixes an axis."""
 
 
 def unknown_method(wanted: str, methods: list[str]) -> InputError:

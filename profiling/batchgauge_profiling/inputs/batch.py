@@ -51,11 +51,14 @@ def make_tensor(plan: TensorPlan, batch_size: int | None) -> torch.Tensor:
         if plan.batch_axis is None:
             return tensor
         rows = torch.arange(shape[plan.batch_axis]) % plan.shape[plan.batch_axis]
-        return tensor.index_select(plan.batch_axis, rows)
+        # Repeats lie side by side, so that rows which were sorted stay so.
+        return tensor.index_select(plan.batch_axis, rows.sort().values)
     if plan.fill == "constant":
-        return torch.tensor(plan.constant, dtype=plan.dtype).expand(shape).clone()
+        return torch.empty(shape, dtype=plan.dtype).copy_(
+            torch.tensor(plan.constant, dtype=plan.dtype)
+        )
     if plan.fill == "positions":
-        return (torch.arange(shape[-1]) % int(plan.high)).to(plan.dtype).expand(shape).clone()
+        return torch.empty(shape, dtype=plan.dtype).copy_(torch.arange(shape[-1]) % int(plan.high))
     generator = torch.Generator().manual_seed(plan.seed)
     if plan.fill == "normal":
         return torch.randn(shape, generator=generator).to(plan.dtype)

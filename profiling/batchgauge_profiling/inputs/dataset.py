@@ -138,7 +138,7 @@ def open_dataset(task: Task, samples: Sequence[Sample]) -> Dataset:
     """The request's `dataset`, or else its samples' rows. Only in a fork."""
     parts = []
     for index, path in enumerate(task.dataset or task.samples):
-        arrays = _columns(task, path)
+        arrays = columns_of(task, path)
         if task.dataset:
             try:
                 parts.append(_fit(arrays, samples[0], task.config.quality.labels))
@@ -158,7 +158,7 @@ def open_dataset(task: Task, samples: Sequence[Sample]) -> Dataset:
     return Dataset(parts)
 
 
-def _columns(task: Task, path: Path) -> dict[str, Column]:
+def columns_of(task: Task, path: Path) -> dict[str, Column]:
     columns = {}
     if inspect_sample(path, task.limits) == "safetensors":
         from safetensors import safe_open

@@ -47,6 +47,8 @@ def navigator_leaves(
             name: replace(plan, shape=(*plan.shape[:axis], 1, *plan.shape[axis:]))
             for name, plan in plans.items()
         }
+    if {parameter.name for parameter in signature.parameters} == set(plans):
+        return {(name,): plan for name, plan in plans.items()}  # As its ONNX files call them.
     structure = sample.structure if sample.structure is not None else list(sample.names)
     positional = list(structure) if isinstance(structure, list | tuple) else [structure]
     names = {parameter.name for parameter in signature.parameters}

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 
 from batchgauge.config.schema import InputSpec
+from batchgauge.packages.contents import open_axis
 from batchgauge.report import Notice
 from batchgauge_profiling.inputs.advice import inputs_required
 from batchgauge_profiling.inputs.binding import bind, locate, mismatch, missing_parameters, slot_at
 from batchgauge_profiling.inputs.files import stored_plans
-from batchgauge_profiling.inputs.interface import Interface
+from batchgauge_profiling.inputs.free_axes import named_batch_axis, with_sizes
+from batchgauge_profiling.inputs.interface import FreeAxis, Interface
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan
 from batchgauge_profiling.inputs.recorded import example_leaves, navigator_leaves
 from batchgauge_profiling.inputs.usage import Usage
@@ -28,27 +30,27 @@ class SamplePlanner:
         self.task, self.config = task, task.config
         self.signature = model.signature
         self.usages = model.usages
+        self._axes = {address: dict(axes) for address, axes in model.axes.items()}
         self.notices: list[Notice] = []
         self.recorded = example_leaves(model.example, task.new_folder())
         """What the package shows, by address."""
         package = upload.package
         if package.sample is not None and self.config.method == "forward":
             self.recorded = navigator_leaves(task, upload, package.sample, self.signature)
+            self._axes = {}
         self._aliases = {
             leaf.name: address
             for address, leaf in self.recorded.items()
             if isinstance(leaf, TensorPlan) and package.sample is not None
         }
         self._specs = self._located(self.config.inputs or ())
-        if package.inputs and not task.samples and not self._shapes_given():
-            for address, declared in self._located(package.inputs).items():
-                own = self._specs.get(address, InputSpec()).model_dump()
-                self._specs[address] = InputSpec.model_construct(**{**declared.model_dump(), **own})
+        if package.inputs and not task.samples:
+            self._adopt(self._located(package.inputs))
 
     def plan(self) -> list[Sample]:
         samples = []
         for index, (base, sizes) in enumerate(self._bases()):
-            leaves = self._overlay(base, sizes)
+            leaves = self._with_free_sizes(self._overlay(base, sizes), sizes)
             if missing_parameters(leaves, self.signature):
                 raise inputs_required(self.signature, self.usages, self.recorded, set(leaves))
             leaves = self._with_values(self._with_batch_axes(leaves), index)
@@ -56,7 +58,9 @@ class SamplePlanner:
         return self._with_varying_axes(samples) if self.task.samples else samples
 
     def _locate(self, names: Sequence[str], *, ordered: bool = True) -> list[Address]:
-        addresses = [self._aliases.get(name) or tuple(name.split(".")) for name in names]
+        # An ONNX input may have dots in its own name.
+        known = {p.name: (p.name,) for p in self.signature.parameters} | self._aliases
+        addresses = [known.get(name) or tuple(name.split(".")) for name in names]
         located = locate(addresses, self.signature, ordered=ordered)
         if len(set(located)) < len(located):
             raise mismatch(f"Two of the inputs {', '.join(names)} bind to the same parameter.")
@@ -69,6 +73,61 @@ class SamplePlanner:
     def _shapes_given(self) -> bool:
         return any(spec.shape is not None for spec in self._specs.values())
 
+    def _adopt(self, declared: Mapping[Address, InputSpec]) -> None:
+        """Take the package's word for each tensor, where the config does not say otherwise."""
+        for address, spec in declared.items():
+            own = self._specs.get(address, InputSpec())
+            in_parts = any(other[:-1] == address for other in self._specs)
+            is_tensor = slot_at(self.signature, address).kind in ("tensor", "any")
+            if own.is_literal or in_parts or not is_tensor:
+                continue
+            self._specs[address] = InputSpec.model_construct(**spec.model_dump() | own.model_dump())
+            if own.shape is None and not self._axes.get(address):
+                self._axes[address] = {
+                    index: FreeAxis(open_axis(spec, index), has_example=address in self.recorded)
+                    for index, size in enumerate(spec.shape or ())
+                    if size == -1
+                }
+
+    def _with_rows(self, plans: Leaves) -> Leaves:
+        """Add the batch axis to a sample that was saved without it."""
+        result = dict(plans)
+        for address, plan in plans.items():
+            known, axis = self.recorded.get(address), self._batch_axis(address)
+            rank = self.usages.get(address, Usage()).rank
+            rank = len(known.shape) if isinstance(known, TensorPlan) else rank
+            if axis is not None and axis <= len(plan.shape) and rank == len(plan.shape) + 1:
+                result[address] = replace(plan, shape=(*plan.shape[:axis], 1, *plan.shape[axis:]))
+                self._note(
+                    "batch_axis_added",
+                    f"The model takes `{plan.name}` with {rank} axes and the sample has "
+                    f"{rank - 1}, so it is taken for one row.",
+                )
+        return result
+
+    def _batch_axis(self, address: Address) -> int | None:
+        default = self.config.batch_dim
+        if default == 0:
+            default = named_batch_axis(self._axes.get(address, {})) or 0
+        return self._specs.get(address, InputSpec()).batch_axis(default)
+
+    def _with_free_sizes(self, leaves: Leaves, dims: Mapping[str, int]) -> Leaves:
+        def is_open(address: Address, index: int) -> bool:
+            plan, spec = leaves.get(address), self._specs.get(address, InputSpec())
+            if not isinstance(plan, TensorPlan) or self.task.samples or spec.is_literal:
+                return False
+            is_given = spec.shape is not None and spec.shape[index : index + 1] != [-1]
+            return not is_given and index != self._batch_axis(address)
+
+        open_axes = {
+            address: own
+            for address, axes in self._axes.items()
+            if (own := {index: axis for index, axis in axes.items() if is_open(address, index)})
+        }
+        leaves, notices = with_sizes(leaves, self._axes, open_axes, dims)
+        self.notices += [notice for notice in notices if notice not in self.notices]
+        return leaves
+
     def _bases(self) -> Iterator[tuple[Leaves, dict[str, int]]]:
         """For each sample, the leaves that the config then amends, and the sizes of its dims."""
         literals = {a: v for a, v in self.recorded.items() if not isinstance(v, TensorPlan)}
@@ -76,10 +135,10 @@ class SamplePlanner:
             plans = stored_plans(path, self.task.limits)
             ordered = all(plan.stored and plan.stored.format == "npz" for plan in plans.values())
             addresses = self._locate(list(plans), ordered=ordered)
-            yield {**literals, **dict(zip(addresses, plans.values(), strict=True))}, {}
+            yield literals | self._with_rows(dict(zip(addresses, plans.values(), strict=True))), {}
         if not self.task.samples:
             dims = self.config.dims or {}
-            base = literals if self._shapes_given() else self.recorded
+            base = literals if self._shapes_given() and not self._axes else self.recorded
             for sizes in itertools.product(*dims.values()):
                 yield base, dict(zip(dims, sizes, strict=True))
 
@@ -125,6 +184,8 @@ class SamplePlanner:
         ]
         if known and len(known.shape) == len(shape):
             shape = [k if size < 0 else size for size, k in zip(shape, known.shape, strict=True)]
+        free = self._axes.get(address, {})
+        shape = [1 if size < 0 and axis in free else size for axis, size in enumerate(shape)]
         if spec.shape is None or -1 in shape:
             raise inputs_required(self.signature, self.usages, self.recorded, set())
         named = {axis: size for axis, size in enumerate(spec.shape) if isinstance(size, str)}
@@ -138,7 +199,7 @@ class SamplePlanner:
         rows = None
         for address, plan in leaves.items():
             spec = self._specs.get(address, InputSpec())
-            axis = spec.batch_axis(self.config.batch_dim)
+            axis = self._batch_axis(address)
             if not isinstance(plan, TensorPlan) or axis is None:
                 continue
             chosen = "batch_dim" in spec.model_fields_set

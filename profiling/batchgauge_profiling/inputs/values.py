@@ -39,6 +39,10 @@ def choose_values(
     return replace(plan, fill="constant", constant=sequence_length if _LENGTHS.search(name) else 1)
 
 
+def is_lengths(name: str) -> bool:
+    return bool(_LENGTHS.search(name))
+
+
 def is_guess(plan: TensorPlan, name: str) -> bool:
     """Whether `choose_values` fell back on ones for want of anything better."""
     return plan.fill == "constant" and not (_MASK.search(name) or _LENGTHS.search(name))

@@ -21,7 +21,8 @@ def changed_inputs(used: Batch, pristine: Batch) -> list[str]:
 
 
 def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.contiguous().reshape(-1).view(torch.uint8)
+    # A tensor of one value counts as contiguous with any stride, which a view as bytes refuses.
+    return tensor.clone(memory_format=torch.contiguous_format).reshape(-1).view(torch.uint8)
 
 
 def ignores_last_rows(run: Callable[[Batch], Arrays], batch: Batch, batch_size: int) -> bool:

@@ -23,13 +23,13 @@ from batchgauge_profiling.fixes.base import Recipe
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.measure.timed_model import UNCHECKED, Measurement, TimedModel
 from batchgauge_profiling.models.cache import Source
+from batchgauge_profiling.models.conversion import LARGE_OUTPUT_ERROR
 from batchgauge_profiling.outputs.arrays import OUTPUT_MISMATCH
 from batchgauge_profiling.recorder import Recorder
 from batchgauge_profiling.runtimes import runtime_of
 from batchgauge_profiling.runtimes.base import Variant
 from batchgauge_profiling.system.forks import Fork, Remote, in_fork
 
-_LARGE_OUTPUT_ERROR = 0.05
 _STATUSES: dict[str, PointStatus] = {OUT_OF_MEMORY: "out_of_memory", UNSUPPORTED: "unsupported"}
 
 
@@ -67,7 +67,8 @@ class RunnerSweep:
         if working is None:
             self._record(*self._point(sample, None))
             return "The model has no batch axis."
-        sizes = planned_sizes(config, working)
+        low, high = self.trial.batch_range
+        sizes = planned_sizes(config, working, low, high)
         saturation = Saturation(config)
         for index, size in enumerate(sizes):
             if len(self.recorder.points) >= self.source.task.limits.max_points:
@@ -92,6 +93,8 @@ class RunnerSweep:
                 return f"Twice batch size {size} could take over half of the host's memory."
         if config.batch_sizes is not None:
             return "Every batch size that was asked for was tried."
+        if sizes[-1] == high:
+            return f"The export's range for the batch ends at {high}."
         limit = "`max_batch_size`" if config.max_batch_size else f"batch size {OPEN_SWEEP_LIMIT:,}"
         return f"The sweep reached {limit}."
 
@@ -102,6 +105,11 @@ class RunnerSweep:
         return is_open and 4 * work > memory_limit_bytes()
 
     def _point(self, sample: Sample, size: int | None) -> tuple[Point, Measurement | None]:
+        low, high = self.trial.batch_range
+        if size is not None and not low <= size <= (high or size):
+            span = f"{low} to {high}" if high else f"{low} and up"
+            reason = f"The export's range for the batch is {span}."
+            return self._unmeasured(sample, size, "unsupported", reason), None
         try:
             model = self._open(sample, size)
             model.call(TimedModel.select, sample, size)
@@ -133,6 +141,7 @@ class RunnerSweep:
     def _introduce(self, variant: Variant, load_time_ms: float) -> None:
         self.outcome.load_time_ms = load_time_ms
         self.outcome.conversion_time_ms = variant.conversion_time_ms
+        self.recorder.warn(variant.notices)
         if variant.conversion_time_ms is not None:
             stem = "-".join(filter(None, (self.outcome.model, self.recipe.dtype)))
             self.recorder.offer_model(variant.file.path, stem, f"The upload, converted to {stem}")
@@ -163,7 +172,7 @@ class RunnerSweep:
         exported_sample, exported_size = self.source.export_shape(sample, size)
         if error is not None and (sample.id, size) != (exported_sample.id, exported_size):
             self._shape_errors.append(error)
-        if error is not None and error > _LARGE_OUTPUT_ERROR:
+        if error is not None and error > LARGE_OUTPUT_ERROR:
             self._warn(OUTPUT_MISMATCH, "gives outputs far from the uploaded model's.")
         return error
 
@@ -173,14 +182,13 @@ class RunnerSweep:
         checkable = self.config.export.dynamic and size is not None
         if checkable and self.outcome.output_error is not None and not self._shape_errors:
             assert size is not None
+            size += -1 if size == self.trial.batch_range[1] else 1
             try:
-                model = self._open(sample, size + 1)
-                model.call(TimedModel.select, sample, size + 1)
-                self._output_error(model, sample, size + 1)
+                model = self._open(sample, size)
+                model.call(TimedModel.select, sample, size)
+                self._output_error(model, sample, size)
             except BatchgaugeError as error:
-                self._warn(
-                    "second_shape_failed", f"failed at batch size {size + 1}: {error.message}"
-                )
+                self._warn("second_shape_failed", f"failed at batch size {size}: {error.message}")
         self.outcome.second_shape_error = max(self._shape_errors, default=None)
 
     def _warn(self, code: str, what: str) -> None:
@@ -205,6 +213,11 @@ class RunnerSweep:
                 reason += f" {in_fork(self.trial.diagnose, sample) or ''}".rstrip()
         elif status == "unsupported" and error.hint is None and is_shape_error(error):
             reason += f" The upload runs at batch size {working}; its export may limit the batch."
+            if self.trial.axes is not None and not any(0 in a for a in self.trial.axes.values()):
+                reason += (
+                    " Export it with a free batch axis, from an example of 2 or more rows: one "
+                    "row fixes the batch at 1, even with `Dim.AUTO`."
+                )
         point = self._unmeasured(sample, size, status, reason)
         point.output_mismatch = error.message if error.code == OUTPUT_MISMATCH else None
         return point

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
+from batchgauge.config.runners import converts_to
 from batchgauge.errors import BatchgaugeError, InputError
 from batchgauge.packages import extract_model
 from batchgauge.packages.contents import PackedModel
+from batchgauge.report import Notice
 from batchgauge_profiling.failures import MISSING_LIBRARY
 from batchgauge_profiling.fixes.base import Recipe
-from batchgauge_profiling.formats import FORMATS
+from batchgauge_profiling.formats import BUILDERS
 from batchgauge_profiling.formats.base import ModelFile
 from batchgauge_profiling.inputs.dataset import Dataset
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.models.conversion import convert, needs_conversion
+from batchgauge_profiling.models.other_lengths import AxisNames, declared_axes, probe_axes
 from batchgauge_profiling.models.rewriting import parent_of, rewrite
 from batchgauge_profiling.models.trial_run import TrialRun, run_trial
 from batchgauge_profiling.runtimes import runtime_of
@@ -27,7 +31,7 @@ class Source:
 
     task: Task
     trial: TrialRun
-    """Of this model, or of the package's first where only a runtime can open this one."""
+    """Of this model, or of the package's first where this one is only its conversion."""
     packed: ModelFile | None = None
     """This model's own file, in that second case."""
     calibration: Dataset = field(default_factory=lambda: Dataset([]))
@@ -39,6 +43,19 @@ class Source:
         if self.task.config.export.dynamic:
             return self.trial.samples[0], self.trial.export_size
         return sample, batch_size
+
+    @cached_property
+    def free_axes(self) -> AxisNames:
+        """Those besides the batch. A model whose calls differ can't be checked along them."""
+        trial, sample = self.trial, self.trial.samples[0]
+        if trial.axes is not None:
+            return declared_axes(sample, trial.axes)
+        if trial.stateful or trial.random:
+            return {}
+        try:
+            return in_fork(probe_axes, self.task, trial.file, sample, trial.export_size)
+        except BatchgaugeError:
+            return {}
 
     def variant(self, recipe: Recipe, sample: Sample, batch_size: int | None) -> Variant:
         if (parent := parent_of(recipe)) is not None:
@@ -56,8 +73,10 @@ class Source:
             return Variant(recipe, file)
         sample, batch_size = self.export_shape(sample, batch_size)
         key = (recipe.file_recipe, sample.id, batch_size)
+        is_exported = self.task.config.export.dynamic and file.format != recipe.runner.format
+        free = self.free_axes if is_exported else {}
         return self._made_once(
-            key, recipe, lambda: in_fork(convert, self.task, file, recipe, sample, batch_size)
+            key, recipe, lambda: in_fork(convert, self.task, file, recipe, sample, batch_size, free)
         )
 
     def _made_once(self, key: object, recipe: Recipe, make: Callable[[], Variant]) -> Variant:
@@ -94,9 +113,10 @@ class Sources:
     def trial(self, model: PackedModel) -> TrialRun:
         """Raises only if the model does not load."""
         if model not in self._trials:
-            file = self._extract(model)
             try:
+                file, notices = self._build(model)
                 found = in_fork(run_trial, self.task, self.upload, file, self._samples)
+                found.notices += notices
                 self._trials[model] = found
             except BatchgaugeError as error:
                 self._trials[model] = error
@@ -107,7 +127,7 @@ class Sources:
     def source(self, model: PackedModel) -> Source:
         """Raises if the model does not run."""
         if model not in self._sources:
-            loads = FORMATS[model.format].load is not None
+            loads = converts_to(model.format, self.first.format)
             trial = self.trial(model if loads else self.first)
             if trial.error is not None:
                 raise trial.error
@@ -124,6 +144,12 @@ class Sources:
         if chosen.quantized and self.task.config.target_device == "cuda":
             raise InputError("quantized_on_gpu", "It is quantized, and runs only on a CPU.")
         return chosen
+
+    def _build(self, model: PackedModel) -> tuple[ModelFile, list[Notice]]:
+        file = self._extract(model)
+        if model.builder is None:
+            return file, []
+        return in_fork(BUILDERS[model.builder], self.task, file.path)
 
     def _extract(self, model: PackedModel) -> ModelFile:
         task = self.task

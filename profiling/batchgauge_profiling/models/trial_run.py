@@ -21,11 +21,19 @@ from batchgauge_profiling.failures import (
 from batchgauge_profiling.formats import load_model
 from batchgauge_profiling.formats.base import LoadedModel, ModelFile, State
 from batchgauge_profiling.formats.placement import Change
-from batchgauge_profiling.inputs.adapting import adopt_samples, without_batching
+from batchgauge_profiling.inputs.adapting import (
+    adopt_samples,
+    other_batch_axes,
+    with_batch_axes,
+    without_batching,
+)
 from batchgauge_profiling.inputs.advice import diagnose
 from batchgauge_profiling.inputs.batch import make_batch
+from batchgauge_profiling.inputs.free_axes import batch_range
+from batchgauge_profiling.inputs.interface import FreeAxes
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan
 from batchgauge_profiling.inputs.samples import SamplePlanner
+from batchgauge_profiling.inputs.text import tokenized
 from batchgauge_profiling.inputs.usage import Usage
 from batchgauge_profiling.models.placement_search import find_placement
 from batchgauge_profiling.outputs.arrays import Arrays, identical, to_arrays
@@ -43,12 +51,19 @@ class TrialRun:
     environment: Environment
     abilities: Abilities
     frozen: bool
+    task: Task
+    """The job's, with arrays in place of text files."""
+    axes: FreeAxes | None = None
+    """The axes that the file leaves free. None if it doesn't say."""
+    batch_range: tuple[int, int | None] = (1, None)
+    """The least and the most rows that the file declares."""
     samples: list[Sample] = field(default_factory=list)
     working_size: int | None = None
     """The smallest batch that it is known to run. None without batching."""
     export_size: int | None = None
     """An example of one row would pin an export's batch to 1."""
     stateful: bool = False
+    random: bool = False
     usages: Mapping[Address, Usage] = field(default_factory=dict)
     recorded: Mapping[Address, Any] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
@@ -79,17 +94,19 @@ def run_trial(
         dtypes=list(weights.dtypes),
         load_time_ms=load_time_ms,
     )
-    found = TrialRun(
-        file, facts, describe_environment(device, task.device_id), device.abilities(), model.frozen
-    )
+    environment = describe_environment(device, task.device_id)
+    found = TrialRun(file, facts, environment, device.abilities(), model.frozen, task)
+    found.axes = interface.axes if interface.declares_axes else None
     try:
         if samples is None:
-            planner = SamplePlanner(task, upload, interface)
+            found.task, found.notices = tokenized(task, upload, interface)
+            planner = SamplePlanner(found.task, upload, interface)
             found.samples = planner.plan()
             found.usages, found.recorded = planner.usages, planner.recorded
             found.notices += planner.notices
         else:
             found.samples = adopt_samples(samples, interface)
+        found.batch_range = batch_range(found.samples[0], interface.axes)
         trial = _Trial(task, device, model, found)
         del model, interface
         with torch.no_grad():
@@ -119,11 +136,20 @@ class _Trial:
         elif not identical(first, second := self._call(sample, found.working_size, 1)) and not (
             identical(second, self._call(sample, found.working_size, 2))
         ):
+            found.random = True
             found.note(
                 "random_outputs",
                 "The same inputs give other outputs on each call, so output errors mean little. "
                 "If it was exported in training mode, call eval() and export it again.",
             )
+        if first and not any(array.size for array in first.values()):
+            found.note(
+                "empty_outputs",
+                "The outputs are empty on these inputs, so no value can be compared, and any work "
+                "that depends on them is not timed. Send `samples` on which it finds something.",
+            )
+        if own_samples and not found.stateful:
+            sample = self._with_working_batch_axes(sample)
         if own_samples and self._has_no_batch_axis(sample):
             found.note(
                 "no_batch_axis",
@@ -139,10 +165,31 @@ class _Trial:
             found.export_size = 2
         self._note_model(sample)
 
+    def _with_working_batch_axes(self, sample: Sample) -> Sample:
+        """Where a larger batch fails, look for inputs that have their batch on another axis."""
+        found, own = self.found, sample.own_batch_size
+        specs = self.config.inputs or ()
+        chosen = {spec.name or "" for spec in specs if "batch_dim" in spec.model_fields_set}
+        moves = list(other_batch_axes(sample, chosen))
+        if own is None or not moves or self._runs(sample, own + 1) is not False:
+            return sample
+        signature = self.model.interface().signature
+        for axes in moves:
+            if self._runs(moved := with_batch_axes(sample, axes, signature), own + 1):
+                found.samples = [with_batch_axes(each, axes, signature) for each in found.samples]
+                names = {f"`{sample.leaves[a].name}`": axis for a, axis in axes.items()}
+                found.notices = [n for n in found.notices if not n.message.startswith(tuple(names))]
+                places = ", ".join(f"axis {axis} of {name}" for name, axis in names.items())
+                found.note("batch_axis_found", f"The batch grows along {places}.")
+                if self._runs(moved, 1):
+                    found.working_size = found.export_size = 1
+                return moved
+        return sample
+
     def _has_no_batch_axis(self, sample: Sample) -> bool:
         """Counting an image's channels or a vector's features as rows would inflate throughput."""
         size = self.found.working_size
-        if size is None or size == 1 or size == self._exported_size(sample):
+        if size is None or size in (1, self.found.batch_range[0], self._exported_size(sample)):
             return False
         return size == sample.own_batch_size and self._runs(sample, 2 * size) is False
 
@@ -196,7 +243,11 @@ class _Trial:
         if sample.own_batch_size is None:
             return [None]
         exported, asked = self._exported_size(sample) or 1, self.config.batch_sizes or []
-        return list(dict.fromkeys([1, exported, sample.own_batch_size, *asked[:4], 2]))
+        return list(
+            dict.fromkeys(
+                [self.found.batch_range[0], exported, sample.own_batch_size, *asked[:4], 2]
+            )
+        )
 
     def _exported_size(self, sample: Sample) -> int | None:
         sizes = (
@@ -266,7 +317,7 @@ class _Trial:
             found.note(
                 "training_mode", "The model was saved in training mode, and ran after eval()."
             )
-        if (found.working_size or 1) > 1:
+        if (found.working_size or 1) > found.batch_range[0]:
             found.note(
                 "fixed_batch",
                 f"The model fails on one row and runs on {found.working_size}, so that size is "

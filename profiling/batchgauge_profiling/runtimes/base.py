@@ -30,6 +30,8 @@ class Variant:
     file: ModelFile
     conversion_time_ms: float | None = None
     """None for a file that came in the upload."""
+    notices: tuple[Notice, ...] = ()
+    """What the conversion could not keep."""
 
 
 class Runtime(ABC):

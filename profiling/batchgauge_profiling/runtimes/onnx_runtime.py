@@ -18,20 +18,14 @@ from batchgauge.errors import ModelError
 from batchgauge.report import Notice
 from batchgauge_profiling.failures import MISSING_LIBRARY, gist
 from batchgauge_profiling.fixes.base import Recipe
-from batchgauge_profiling.formats.onnx_file import input_names
+from batchgauge_profiling.formats.onnx.exporting import input_names
+from batchgauge_profiling.graph.onnx_module import CPU, CUDA, LEVELS
 from batchgauge_profiling.inputs.batch import Batch
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.runtimes.base import Call, Runtime, Variant
 from batchgauge_profiling.system.devices import Device, side_stream
 from batchgauge_profiling.system.environment import require
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-_LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "default": "ORT_ENABLE_ALL",
-}
 _SHAPE_ARITHMETIC = {
     *("Gather", "Unsqueeze", "Squeeze", "Concat", "Slice", "Reshape", "Cast", "Equal", "Where"),
     *("Add", "Sub", "Mul", "Div", "Shape", "ConstantOfShape", "Range", "Expand", "Split"),
@@ -93,7 +87,7 @@ class OnnxRuntime(Runtime):
         self._provider = self.providers(runner)[0]
         self._placement_unknown = self._provider != CPU
         options = runtime.SessionOptions()
-        level = _LEVELS[config.export.optimization]
+        level = LEVELS[config.export.optimization]
         options.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, level)
         options.intra_op_num_threads = torch.get_num_threads()
         options.enable_profiling = self._placement_unknown
@@ -115,6 +109,7 @@ class OnnxRuntime(Runtime):
         if self._provider not in self._session.get_providers():
             raise self._not_started(".")
         self._binding: Any = None
+        self._output_names = [output.name for output in self._session.get_outputs()]
 
     def _not_started(self, cause: str) -> ModelError:
         return ModelError(
@@ -156,7 +151,8 @@ class OnnxRuntime(Runtime):
 
     def outputs(self, call: Call) -> object:
         outputs = call()
-        return outputs if self._binding is None else self._binding.copy_outputs_to_cpu()
+        arrays: Any = outputs if self._binding is None else self._binding.copy_outputs_to_cpu()
+        return dict(zip(self._output_names, arrays, strict=True))
 
     def declared_outputs(self) -> list[Any]:
         """Each has a `name`, a `type` and a `shape`."""

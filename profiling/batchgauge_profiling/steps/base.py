@@ -46,7 +46,7 @@ class Job:
         """The request's `dataset`, or else its samples' rows. Empty if it has neither."""
         if not (self.task.dataset or self.task.samples) or self.trial.error is not None:
             return Dataset([])
-        return in_fork(open_dataset, self.task, self.trial.samples)
+        return in_fork(open_dataset, self.trial.task, self.trial.samples)
 
     @cached_property
     def runs(self) -> list[Run]:

@@ -14,7 +14,10 @@ from batchgauge.report import Environment
 from batchgauge_profiling.failures import MISSING_LIBRARY
 from batchgauge_profiling.system.devices import Device
 
-_LIBRARIES = ("batchgauge", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "tensorrt")
+_LIBRARIES = (
+    *("batchgauge", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "tensorrt"),
+    "transformers",
+)
 
 
 def installed(module: str) -> bool:

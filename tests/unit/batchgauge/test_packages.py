@@ -113,7 +113,7 @@ def test_a_lite_file_is_torchscript(flatbuffer, upload):
         (pickle.dumps({"a": 1}), "not_a_model", "pickle"),
         (SAFETENSORS, "not_a_model", "safetensors"),
         (NPZ, "not_a_model", "`samples`"),
-        (b"\x08\x08\x12\x07pytorch\x1a\x032.1", "not_a_model", "ONNX"),
+        (b"\x08\x08\x12\x07pytorch\x1a\x032.1", "truncated_file", "ONNX"),
         (b"\n<!DOCTYPE html><title>404</title>", "not_a_model", "HTML"),
         ("<html>Sign in</html>".encode("utf-16"), "not_a_model", "UTF-16 text"),
         (b"<?xml version='1.0'?><Error>AccessDenied</Error>", "not_a_model", "XML"),
@@ -201,14 +201,12 @@ def test_a_navigator_package_without_a_sample_declares_its_inputs(upload):
     assert (package.sample, package.inputs[0].shape) == (None, [-1, 32])
 
 
-def test_an_onnx_model_brings_its_external_weights(upload, tmp_path):
+def test_a_broken_onnx_copy_does_not_stop_a_navigator_package(upload):
     status = NAV["status.yaml"].replace(b"format: torch\n", b"format: onnx\n")
     status = status.replace(b"torch/----", b"onnx/model.onnx")
-    onnx = {"onnx/model.onnx": "graph", "onnx/model.data": "weights", "onnx/format.log": ""}
-    path = upload(NAV | onnx | {"status.yaml": status})
-    extracted = extract_model(path, inspect_package(path).models[-1], tmp_path)
-    files = {file.name: file.read_text() for file in extracted.parent.iterdir()}
-    assert files == {"model.onnx": "graph", "model.data": "weights"}
+    package = inspect_package(upload(NAV | {"onnx/model.onnx": "graph", "status.yaml": status}))
+    assert {model.format for model in package.models} == {"torchscript"}
+    assert "onnx/model.onnx" in package.notices[-1].message
 
 
 def test_triton_versions_are_numbers_and_inputs_follow_their_indexes(upload):

@@ -34,7 +34,7 @@ class ProgramModel(LoadedModel):
     program: ExportedProgram = field(kw_only=True)
 
     def interface(self) -> Interface:
-        return program_interface(self.program)
+        return program_interface(self.program, self.file.axis_names)
 
     def state(self) -> State:
         return {name: fingerprint(value) for name, value in self.module.named_buffers()}
@@ -73,11 +73,15 @@ def write(model: LoadedModel, batch: Batch, options: ExportOptions, path: Path) 
     if isinstance(model, ProgramModel):
         torch.export.save(model.program, path)
         return False
+    torch.export.save(program_of(model, batch), path)
+    return True
+
+
+def program_of(model: LoadedModel, batch: Batch) -> ExportedProgram:
+    """Through a trace. It takes the batch's tensors in a row."""
     from torch._export.converter import TS2EPConverter
 
-    converter = TS2EPConverter(model.as_traced(batch).eval(), tuple(batch.tensors), {})
-    torch.export.save(converter.convert(), path)
-    return True
+    return TS2EPConverter(model.as_traced(batch).eval(), tuple(batch.tensors), {}).convert()
 
 
 _LOAD_CODE = """from torch.export.passes import move_to_device_pass

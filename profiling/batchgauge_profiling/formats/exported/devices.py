@@ -16,6 +16,7 @@ from torch.export import ExportedProgram
 from torch.export.pt2_archive import _package
 from torch.utils import _pytree as pytree
 
+from batchgauge_profiling.formats.exported.classes import plain_containers
 from batchgauge_profiling.formats.placement import (
     HOST_ARGUMENTS,
     Placement,
@@ -33,12 +34,16 @@ def load_program(
     path: Path, placement: Placement, device: torch.device
 ) -> tuple[ExportedProgram, Retargeting]:
     # An open file, since torch goes by the extension of a path.
-    with path.open("rb") as stream, _gpus_mapped_to(device):
+    with path.open("rb") as stream, _gpus_mapped_to(device), plain_containers() as replaced:
         try:
             program = torch.export.load(stream)
-        except (RuntimeError, zipfile.BadZipFile) as error:
-            # torch tries its older format after any failure, and reports only that attempt.
-            raise error.__context__ or error from None
+        except (RuntimeError, zipfile.BadZipFile):
+            # torch only logs why it failed, tries its older format, and reports that attempt.
+            stream.seek(0)
+            _package.load_pt2(stream)
+            raise
+    if replaced.inputs:
+        program._example_inputs = None
     stored = pytree.tree_leaves((program.state_dict, program.constants))
     from_gpu = any(isinstance(tensor, torch.Tensor) and tensor.is_cuda for tensor in stored)
     if device.type != "cpu" and (placement.everything or not from_gpu):

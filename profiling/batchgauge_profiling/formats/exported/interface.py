@@ -1,24 +1,47 @@
 """Read an exported program's example inputs, and how its graph uses them."""
 
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
-from batchgauge_profiling.inputs.interface import Interface
+from batchgauge_profiling.inputs.interface import FreeAxes, FreeAxis, Interface
 from batchgauge_profiling.inputs.plan import Address, leaves_of
 from batchgauge_profiling.inputs.signature import example_signature
 from batchgauge_profiling.inputs.usage import Flow, Usage, UsageReader
 
 
-def program_interface(program: ExportedProgram) -> Interface:
+def program_interface(program: ExportedProgram, axis_names: Sequence[str] = ()) -> Interface:
     args, kwargs = _example_inputs(program)
     call = program.module_call_graph[0].signature
     known = [name for name in (call and call.forward_arg_names) or [] if name not in kwargs]
     names = known if len(known) == len(args) else [f"arg{i}" for i in range(len(args))]
     example = {**dict(zip(names, args, strict=True)), **kwargs}
-    usages = _usages(program, list(leaves_of(example)))
-    return Interface(example_signature(example, len(args)), example, usages)
+    addresses = list(leaves_of(example))
+    usages, axes = _usages(program, addresses), _free_axes(program, addresses, axis_names)
+    return Interface(example_signature(example, len(args)), example, usages, axes, True)
+
+
+def _free_axes(
+    program: ExportedProgram, addresses: list[Address], names: Sequence[str]
+) -> FreeAxes:
+    by_symbol: dict[object, str] = {}
+    axes: dict[Address, dict[int, FreeAxis]] = {}
+    for address, node in zip(addresses, user_inputs(program), strict=False):
+        for index, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
+            if isinstance(size, int) or (symbol := size.node.expr).is_number:
+                continue
+            own = by_symbol.setdefault(symbol, f"{'_'.join(address)}_{index}")
+            name = names[index] if index < len(names) else own
+            bounds: Any = program.range_constraints.get(symbol)
+            high = int(bounds.upper) if bounds and bounds.upper < sys.maxsize - 1 else None
+            low = max(int(bounds.lower), 1) if bounds else 1
+            # Dim.AUTO writes a lower bound of 2 on its own, and such a program runs on one row.
+            low = 1 if low == 2 and (high is None or names) else low
+            axes.setdefault(address, {})[index] = FreeAxis(name, low, high)
+    return axes
 
 
 def _example_inputs(program: ExportedProgram) -> tuple[tuple[Any, ...], dict[str, Any]]:

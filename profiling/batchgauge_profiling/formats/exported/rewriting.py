@@ -34,14 +34,24 @@ def make_traceable(module: torch.fx.GraphModule) -> None:
 
 
 def _call_as_method(node: torch.fx.Node) -> None:
-    """A traced size reaches an operator as a size only through the tensor's own method."""
+    """A traced size reaches an operator as a size only through a method, or torch's function."""
     name = node.target.__name__.partition(".")[0]  # type: ignore[union-attr]
-    sizes = pytree.tree_leaves(node.args[1:])
-    if hasattr(torch.Tensor, name) and any(
-        isinstance(size, torch.fx.Node) and isinstance(size.meta.get("val"), torch.SymInt)
-        for size in sizes
-    ):
+    if not any(_holds(size, torch.SymInt) for size in pytree.tree_leaves(node.args)):
+        return
+    if node.target is torch.ops.aten.slice.Tensor:
+        node.target = _slice
+    elif hasattr(torch.Tensor, name) and _holds(node.args[0], torch.Tensor):
         node.op, node.target = "call_method", name
+    elif hasattr(torch, name):
+        node.target = getattr(torch, name)
+
+
+def _slice(tensor: Any, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
+    return tensor[(slice(None),) * (dim % tensor.dim()) + (slice(start, end, step),)]
+
+
+def _holds(argument: object, kind: type) -> bool:
+    return isinstance(argument, torch.fx.Node) and isinstance(argument.meta.get("val"), kind)
 
 
 class ProgramGraph:
