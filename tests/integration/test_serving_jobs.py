@@ -68,6 +68,16 @@ def test_a_limit_under_one_call_gives_the_least_limit(profiler, tmp_path):
     assert dims(config.input) == {"input_ids": [-1], "attention_mask": [-1]}
 
 
+def test_lengths_are_mixed_as_in_the_dataset_even_past_the_samples(profiler, tmp_path):
+    mask = (np.arange(40) < np.array([[5]] * 7 + [[30]])).astype(np.int64)
+    np.savez(tmp_path / "rows.npz", input_ids=3 * mask, attention_mask=mask)
+    path = trace(tmp_path / "text.pt", TextEncoder(), *text_example())
+    config = QUICK | LENGTHS | {"serving": IMPOSSIBLE}
+    report = profiler.run(path, config, dataset=[tmp_path / "rows.npz"]).report
+    assert "Requests come as 1x5 (87.5%), 1x30 (12.5%)." in report.serving.notes
+    assert [point.batch_size for point in report.points] == [1, 1]
+
+
 def test_weights_must_match_the_samples(profiler, tmp_path):
     path = trace(tmp_path / "text.pt", TextEncoder(), *text_example())
     with pytest.raises(InputError, match="each sample: 2, not 3"):
@@ -144,6 +154,8 @@ def test_an_onnx_runner_is_served_by_its_own_back_end(profiler, tmp_path):
     assert config.max_batch_size == 1
     assert [*dims(config.input)] == [tensor.name for tensor in session.get_inputs()]
     assert [*dims(config.output)] == [tensor.name for tensor in session.get_outputs()]
+    again = profiler.run(tmp_path / TRITON_REPOSITORY, QUICK | LENGTHS)
+    assert again.error is None and again.statuses == [(1, "ok")] * 2
 
 
 def test_a_plan_that_runs_out_of_time_costs_the_job_nothing(profiler, tmp_path):

@@ -87,6 +87,9 @@ class RunnerSweep:
                 continue
             if not point.measured and size >= working:
                 return f"Batch size {size} did not run."
+            limit_ms = config.serving.max_p99_latency_ms if config.serving else None
+            if limit_ms and config.max_batch_size is None and (point.p50_latency or 0) > limit_ms:
+                return f"Batch size {size} takes longer than `serving.max_p99_latency_ms`."
             if saturation.ends_sweep:
                 return f"Throughput stopped growing at batch size {size}."
             if self._would_fill_host(point):

@@ -11,8 +11,10 @@ from batchgauge.protocol import Request
 from batchgauge.report import Facts, File, Notice
 from batchgauge.serving import TRITON_REPOSITORY, ServingPlan
 from batchgauge_profiling.fixes import configured_recipe
+from batchgauge_profiling.inputs.plan import shape_text
 from batchgauge_profiling.serving.answer import summarise
 from batchgauge_profiling.serving.costs import Call
+from batchgauge_profiling.serving.dataset_shapes import dataset_shapes
 from batchgauge_profiling.serving.instances import Instance, Pool, Served
 from batchgauge_profiling.serving.load import Load
 from batchgauge_profiling.serving.proof import Proof, prove, rounded
@@ -98,6 +100,8 @@ class _Planner:
         if not self.obstacle and not self.endpoint.outputs_have_rows:
             self.obstacle = "the first axis of an output is not the batch"
         self.notes += survey.notes
+        if len(self.goal.mix.shares) > 1:
+            self.notes.append(_describe_mix(self.served, self.goal.mix))
         if self.obstacle:
             self.notes.append(f"Requests are not batched, since {self.obstacle}.")
         self._publish(self._unproven(choice.rate, "No run under load has ended."))
@@ -172,7 +176,10 @@ def _what_to_serve(job: Job, options: ServingOptions) -> tuple[Served, Mix]:
         source = job.sources.source(run.source)
         recipe = configured_recipe(run.runner, job.task.config)
     check_weights(job.task.config, len(source.trial.samples))
-    samples, mix = request_mix(source.trial.samples, options.weights)
+    samples, weights = source.trial.samples, options.weights
+    if weights is None and job.task.dataset:
+        samples, weights = in_fork(dataset_shapes, job.dataset, samples, job.task.new_folder())
+    samples, mix = request_mix(samples, weights)
     rows = source.trial.working_size
     variant, *others = (source.variant(recipe, sample, rows) for sample in samples)
     if any(other != variant for other in others):
@@ -182,6 +189,12 @@ def _what_to_serve(job: Job, options: ServingOptions) -> tuple[Served, Mix]:
             "Leave `export.dynamic` out.",
         )
     return Served(variant, samples, rows), mix
+
+
+def _describe_mix(served: Served, mix: Mix) -> str:
+    shapes = (shape_text(sample.tensors[0].shape_at(served.rows)) for sample in served.samples)
+    shares = (f"{shape} ({share:.1%})" for shape, share in zip(shapes, mix.shares, strict=True))
+    return f"Requests come as {', '.join(shares)}."
 
 
 def _fastest_run(job: Job, limit_ms: float) -> Run:
