@@ -14,6 +14,13 @@ class PointKey(Record):
     runner: str
     sample: int
     batch_size: int | None
+    sample_name: str | None = Field(
+        None, description="Such as `seq=16`, or its file's name. Empty for a job's only sample."
+    )
+
+    @property
+    def sample_label(self) -> str:
+        return f"sample {self.sample}" if self.sample_name is None else self.sample_name
 
     @property
     def key(self) -> dict[str, Any]:
@@ -21,8 +28,8 @@ class PointKey(Record):
 
     @property
     def place(self) -> str:
-        batch = "" if self.batch_size is None else f", batch {self.batch_size}"
-        return f"{self.model} on {self.runner}, sample {self.sample}{batch}"
+        batch = "" if self.batch_size is None else f"batch {self.batch_size}"
+        return ", ".join(filter(None, [f"{self.model} on {self.runner}", self.sample_label, batch]))
 
 
 class ComparedPoint(PointKey):
@@ -55,10 +62,21 @@ class Change(Record):
     type: str
     status: Literal["changed", "added", "removed"]
     change_ms: float
+    low_ms: float | None = Field(None, description="The change's 95% confidence interval.")
+    high_ms: float | None = None
     baseline_ms: float | None = None
     candidate_ms: float | None = None
     change_flops: int = 0
     notes: list[str] = Field(default_factory=list, description="Changed shapes, dtypes or type.")
+    source: str | None = Field(None, description="`file:line` in the model's own code.")
+    baseline_path: str | None = Field(None, description="If the baseline has another name for it.")
+
+
+class ExplainedPoint(PointKey):
+    """The point at which the two models' layers were compared."""
+
+    program: str = Field(description="What was profiled, in words.")
+    pairs: int = Field(description="Independent pairs of processes behind the intervals.")
 
 
 class Quality(Record):
@@ -128,6 +146,7 @@ class Comparison(Record):
     points: list[ComparedPoint] = Field(default_factory=list)
     layers: list[Change] = Field(default_factory=list, description="Largest rise first.")
     operators: list[Change] = Field(default_factory=list, description="Largest rise first.")
+    explained: ExplainedPoint | None = None
     change_flops: int | None = None
     findings_added: list[Finding] = Field(default_factory=list)
     findings_removed: list[Finding] = Field(default_factory=list)

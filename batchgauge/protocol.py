@@ -17,6 +17,7 @@ from batchgauge.report import Facts, Point
 class Upload(Record):
     path: Path
     sha256: str
+    name: str = Field("", description="What its sender called it, if that is known.")
 
 
 class Request(Record):

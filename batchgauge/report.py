@@ -88,6 +88,9 @@ class RunnerSummary(Record):
     batches: list[BatchSummary]
     best_throughput: float | None = None
     best_batch_size: int | None = None
+    slowest_sample: int | None = Field(
+        None, description="Where the samples differ in shape, the best figures are this one's."
+    )
     largest_batch_within_budget: int | None = None
     stop_reason: str | None = None
 
@@ -131,7 +134,7 @@ class Layer(Record):
 
 
 class LayerPass(Record):
-    """The profiled pass that `layers` divides up."""
+    """A typical profiled pass, which `layers` divides up: each operator at its median time."""
 
     batch_size: int | None = None
     time_ms: float

@@ -21,6 +21,7 @@ import torch
 from torch import nn
 
 from batchgauge_profiling.audit.run import AuditResult, ModelCall, preload, run_audit
+from batchgauge_profiling.layers import LayerTimer
 from harness.saved import FORMATS, saved_as
 from harness.service import embedded_service
 
@@ -50,7 +51,10 @@ def checked(subject: ModelCall) -> AuditResult:
 
 def layer_sums(name: str, subject: ModelCall, analysis: AuditResult) -> Iterator[Figure]:
     layers_ms = sum(layer.time_ms for layer in analysis.layers)
-    ratio = layers_ms / analysis.layer_pass.time_ms
+    timer = LayerTimer(subject)
+    for _ in range(5):
+        timer.measure()
+    ratio = timer.layer_pass().time_ms / timer.total_ms()
     yield Figure(
         f"{name}: layers / profiled pass", f"{ratio:.3f}", "0.9 to 1.1", abs(ratio - 1) < 0.1
     )

@@ -47,7 +47,8 @@ class Outcome:
 
 def upload(path):
     with Path(path).open("rb") as file:
-        return Upload(path=path, sha256=hashlib.file_digest(file, "sha256").hexdigest())
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    return Upload(path=path, sha256=sha256, name=Path(path).name)
 
 
 class Profiler:

@@ -114,7 +114,7 @@ class Client:
         files = [dataset] if isinstance(dataset, str | os.PathLike) else dataset
         data = [LocalFile.of(Path(file)) for file in files]
         against = [] if baseline is None else [LocalFile.of(Path(baseline))]
-        request = {
+        request: dict[str, Any] = {
             "package": package.sha256,
             "filename": escaped(model.name),
             "config": settings,
@@ -122,11 +122,15 @@ class Client:
         } | ({"baseline": against[0].sha256} if against else {})
         if data:  # An older service would refuse the key.
             request["dataset"] = [file.sha256 for file in data]
+        if rows:
+            request["sample_names"] = [escaped(sample.path.name) for sample in rows]
         # Asking first refuses a bad config or token before gigabytes have been sent.
         for _ in range(_UPLOAD_ROUNDS):
             try:
                 return self._create(request, key)
             except ServiceError as error:
+                if error.code == "invalid_request" and request.pop("sample_names", None):
+                    continue  # An older service, which numbers the samples.
                 if error.code != "artifact_missing":
                     raise
             for file in (package, *rows, *data, *against):

@@ -6,7 +6,7 @@ from typing import Any
 
 from batchgauge.audit import Audit
 from batchgauge.job import Job
-from batchgauge.render.answer import headline
+from batchgauge.render.answer import gate_notice, headline
 from batchgauge.render.layout import Cell, Column, Section
 from batchgauge.render.markup import block, code, folded, table, text
 from batchgauge.render.sections import sections
@@ -37,6 +37,8 @@ def markdown_report(job: Job, report: Report, audit: Audit | None) -> str:
 def _parts(job: Job, report: Report, audit: Audit | None, rows: int) -> Iterator[str]:
     yield f"## {_MARKS.get(job.verdict or job.status, '⏳')} batchgauge: {code(job.name)}"
     yield f"**{text(headline(job, report, audit), 700)}**"
+    if notice := gate_notice(job, report):
+        yield text(notice)
     if job.error:
         yield block(job.error.message)
         if job.error.hint:

@@ -116,6 +116,11 @@ def interval(
     return UNKNOWN if low is None or high is None else f"{write(low)} to {write(high)}"
 
 
+def with_confidence(bounds: str, confidence: float = 0.95) -> str:
+    """An interval that stands alone, with no column heading to give its level."""
+    return bounds if bounds == UNKNOWN else f"{confidence:.0%} interval {bounds}"
+
+
 def shapes(tensors: Sequence[Sequence[int]]) -> str:
     return ", ".join(TIMES.join(map(str, shape)) or "scalar" for shape in tensors)
 

@@ -29,12 +29,14 @@ def build_report(facts: Facts, points: Sequence[Point], p99_budget_ms: float | N
             return verdicts.get(point.place, "pass") == "pass"
         return (point.p99_latency or 0) <= p99_budget_ms
 
+    shapes_differ = len({repr(shapes) for shapes in facts.samples.values()}) > 1
     summary = [
         _summarise(
             outcome,
             by_runner[outcome.model, outcome.runner],
             meets_budget,
             p99_budget_ms is not None,
+            shapes_differ,
         )
         for outcome in facts.runners
     ]
@@ -46,6 +48,7 @@ def _summarise(
     points: Sequence[Point],
     meets_budget: Callable[[Point], bool],
     has_budget: bool,
+    shapes_differ: bool,
 ) -> RunnerSummary:
     by_size: dict[int | None, list[Point]] = defaultdict(list)
     for point in points:
@@ -65,12 +68,19 @@ def _summarise(
     most = max((batch.samples for batch in batches), default=0)
     complete = [batch for batch in batches if batch.samples == most]
     within = [batch for batch in complete if all(map(meets_budget, by_size[batch.batch_size]))]
-    best = max(within, key=lambda batch: batch.throughput.avg, default=None)
+
+    def throughput(batch: BatchSummary) -> float:
+        """A mean over different lengths is a rate that none of them has."""
+        return batch.throughput.min if shapes_differ else batch.throughput.avg
+
+    best = max(within, key=throughput, default=None)
+    slowest = best and min(by_size[best.batch_size], key=lambda point: point.throughput or 0)
     return RunnerSummary(
         model=outcome.model,
         runner=outcome.runner,
         batches=batches,
-        best_throughput=best.throughput.avg if best else None,
+        best_throughput=throughput(best) if best else None,
+        slowest_sample=slowest.sample if slowest and shapes_differ else None,
         best_batch_size=best.batch_size if best else None,
         largest_batch_within_budget=within[-1].batch_size if within and has_budget else None,
         stop_reason="; ".join(dict.fromkeys(outcome.stop_reasons.values())) or outcome.reason,

@@ -21,6 +21,7 @@ class Recorder:
         self.emit, self.outputs = emit, outputs
         self.facts = Facts()
         self.points: list[Point] = []
+        self.sample_names: list[str] = []
         self._stage, self._span = "", (0.0, 0.0)
         self._failure: str | None = None
         self._reported = (0.0, 0.0)
@@ -58,6 +59,8 @@ class Recorder:
                 known.append(notice)
 
     def add_point(self, point: Point, windows_ms: list[list[float]] | None = None) -> None:
+        if point.sample < len(self.sample_names):
+            point.sample_name = self.sample_names[point.sample]
         self.points.append(point)
         if windows_ms is not None:
             rounded = [[round(latency, 6) for latency in window] for window in windows_ms]

@@ -15,6 +15,10 @@ class Unavailable(BatchgaugeError):
     """The store cannot be used right now. Every call is safe to repeat after this."""
 
 
+class Refused(Unavailable):
+    """The database is up, and refused a statement. Waiting is unlikely to help."""
+
+
 class DiskFull(Unavailable):
     def __init__(self, place: str) -> None:
         super().__init__(

@@ -341,11 +341,8 @@ def test_an_endless_number_of_operators_ends_the_pass(small, monkeypatch):
 def test_a_failing_rule_leaves_the_layers_and_a_warning(small, monkeypatch):
     monkeypatch.setitem(RULES, "broken", lambda evidence: 1 / 0)
     analysis = run_audit(small)
-    assert (warning_of(analysis)[0], analysis.audit, len(analysis.layers)) == (
-        "audit_failed",
-        None,
-        2,
-    )
+    assert (warning_of(analysis)[0], len(analysis.layers)) == ("audit_rule_failed", 2)
+    assert analysis.audit is not None
 
 
 def test_an_unwritable_trace_and_an_unreadable_graph_are_warnings(small, tmp_path):

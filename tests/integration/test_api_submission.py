@@ -45,6 +45,18 @@ def test_every_part_reaches_the_worker_whole_and_in_order(api):
     assert (attempt.samples, attempt.baseline) == (list(map(sha256, samples)), sha256(OTHER))
 
 
+def test_samples_keep_their_file_names_without_their_folders(api):
+    names = ["data/short.npz", "long\x1b.npz"]
+    files = [api.upload(sample_file(n)) for n in range(2)]
+    body = {"package": api.upload(MODEL), "samples": files, "sample_names": names}
+    assert api.post("/jobs", json=body).status_code == 202
+    api.accepted(None, MODEL, ("samples", ("cat.safetensors", sample_file())))
+    claimed = [attempts.claim(api.store, a_worker(api.store)).sample_names for _ in range(2)]
+    assert claimed == [["short.npz", "long\ufffd.npz"], ["cat.safetensors"]]
+    refused = api.post("/jobs", json=body | {"sample_names": ["one"]})
+    assert problem(refused) == (422, "invalid_request")
+
+
 def test_bad_input_names_its_part_and_leaves_nothing(api):
     two_baselines = ({"baseline": {"job": "j1"}}, None, ("baseline", ("b.pt", OTHER)))
     long_names = {"name": "😀" * 200, "labels": {"branch": "😀" * 500}}
@@ -54,7 +66,7 @@ def test_bad_input_names_its_part_and_leaves_nothing(api):
         (({"baseline": {"job": "j1"}},), "config", "no such job"),
         ((long_names,), "config", "bytes together"),
         (two_baselines, "config", "two baselines"),
-        ((None, None, ("samples", ("s.npz", b"junk"))), "samples", "Sample 0"),
+        ((None, None, ("samples", ("s.npz", b"junk"))), "samples", "s.npz"),
         ((None, None, ("baseline", ("b.pt", b"junk"))), "baseline", "The baseline"),
         ((None, None, ("baseline", (None, "old.pt"))), "baseline", "baseline=@FILE"),
         ((None, None, ("package", ("again.pt", MODEL))), None, "twice"),

@@ -154,12 +154,12 @@ def test_every_layer_can_be_reached_and_found(visitor, stored):
     assert shown(find="CONV.449", page=99) == ["449"]
 
 
-def test_many_samples_become_a_mean_with_a_band(visitor, stored):
+def test_many_samples_become_a_band_with_a_line_on_the_slowest(visitor, stored):
     job = ended_job(stored, [a_point(1, 1 + sample, sample=sample) for sample in range(9)])
     sign_in(visitor)
     latency = json.loads(re.search("data-chart='(.*?)'", visitor.get(f"/ui/jobs/{job}").text)[1])
     [line] = latency["series"]
-    assert (line["low"], line["y"], line["high"]) == ([1], [5], [9])
+    assert (line["low"], line["y"], line["high"]) == ([1], [9], [9])
 
 
 def test_docs_describe_every_route_and_type(visitor):

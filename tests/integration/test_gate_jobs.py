@@ -3,6 +3,7 @@
 import json
 import zipfile
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -39,6 +40,29 @@ def test_a_regression_fails_and_its_layer_is_named(profiler, tmp_path):
     assert isinstance(raw["seed"], int)
     (wider,) = (layer for layer in comparison.layers if layer.path == "11")
     assert wider.change_flops == comparison.change_flops == 2 * 256 * 40 * 24 * 24
+
+
+def test_a_regression_is_explained_in_the_precision_that_was_timed(profiler, tmp_path):
+    old = trace(tmp_path / "old.pt", conv_stack(2), IMAGE)
+    new = trace(tmp_path / "new.pt", conv_stack(3), IMAGE)
+    config = QUICK | {"dtype": "float16", "batch_sizes": [2], "gate": {"max_slowdown_percent": 900}}
+    comparison = profiler.run(new, config, baseline=old).report.comparison
+    assert comparison.explained.program == "TorchScriptCPU in float16"
+    assert comparison.explained.batch_size == 2
+    (added,) = (layer for layer in comparison.layers if layer.status == "added")
+    assert added.low_ms < added.change_ms < added.high_ms
+
+
+def test_samples_are_named_by_their_dims_or_their_files(profiler, tmp_path):
+    path = trace(tmp_path / "m.pt", mlp(), ROW)
+    config = QUICK | {"batch_sizes": [1], "gate": {"max_p99_latency_ms": 5000}}
+    dims = {"inputs": [{"shape": [1, "seq", 8]}], "dims": {"seq": [2, 16]}}
+    report = profiler.run(path, config | dims).report
+    assert [point.sample_name for point in report.points] == ["seq=2", "seq=16"]
+    assert report.gate.checks[1].subject == "torchscript on TorchScriptCPU, seq=16, batch 1"
+    np.savez(tmp_path / "cat.npz", ROW.numpy())
+    report = profiler.run(path, QUICK | {"batch_sizes": [1]}, samples=[tmp_path / "cat.npz"] * 2)
+    assert [point.sample_name for point in report.report.points] == ["cat.npz #1", "cat.npz #2"]
 
 
 def test_the_same_model_passes_with_its_budgets(profiler, tmp_path):

@@ -205,3 +205,14 @@ def test_the_database_refuses_two_running_jobs_on_a_device(store):
         attempts.claim(store, a_worker(store))
     with pytest.raises(sa.exc.IntegrityError), store.database.write() as connection:
         connection.execute(sa.update(tables.jobs).values(device_id="same"))
+
+
+def test_a_stored_config_that_cannot_be_read_fails_its_job_and_the_next_is_claimed(store):
+    odd, sound = queue_job(store), queue_job(store)
+    with store.database.write() as connection:
+        update = sa.update(tables.jobs).where(tables.jobs.c.id == odd.id)
+        connection.execute(update.values(config={"from_a_later_release": 1}))
+    assert attempts.claim(store, a_worker(store)).job_id == sound.id
+    error = jobs.get(store, odd.id).error
+    assert error.code == "config_unreadable"
+    assert "from_a_later_release" in error.message

@@ -156,3 +156,17 @@ def test_the_services_data_is_out_of_a_childs_reach_even_through_its_worker(serv
     assert service.ended(service.submit(then="read", target=database)).error.code == "refused"
     linked = report(service, service.submit(then="link_output", target=database))
     assert (linked.files, [warning.code for warning in linked.warnings]) == ([], ["file_not_kept"])
+
+
+def test_a_write_that_the_database_always_refuses_ends_its_job_and_frees_the_device(service):
+    def rename(old, new):
+        with service.store.database.write() as connection:
+            connection.exec_driver_sql(f"ALTER TABLE points RENAME COLUMN {old} TO {new}")
+
+    service.start_worker("refused", BATCHGAUGE_MAX_ATTEMPTS=1, BATCHGAUGE_POLL_INTERVAL_S=0.1)
+    rename("place", "elsewhere")
+    try:
+        assert service.ended(service.submit()).error.code == "database_error"
+    finally:
+        rename("elsewhere", "place")
+    assert service.ended(service.submit()).status == "succeeded"

@@ -11,7 +11,7 @@ from functools import partial
 from batchgauge.job import GpuProcess, JobError
 from batchgauge.protocol import Upload
 from batchgauge.report import Facts, File, Notice
-from batchgauge_store.errors import AttemptOver, Unavailable
+from batchgauge_store.errors import AttemptOver, Refused, Unavailable
 from batchgauge_store.queue.attempts import Attempt
 from batchgauge_store.queue.workers import WorkerStatus
 from batchgauge_worker.event_writer import EventWriter
@@ -62,10 +62,10 @@ class Execution:
             self.shutdown.retry_until_database_returns(
                 partial(self.attempt.release, _WORKER_STOPPED, fault=False)
             )
-        except Unavailable:
-            raise  # The worker is stopping in an outage. The lease will run out.
         except Exception as error:
-            if not isinstance(error, WorkerError):
+            if isinstance(error, Unavailable) and not isinstance(error, Refused):
+                raise  # The worker is stopping in an outage. The lease will run out.
+            if not isinstance(error, WorkerError | Refused):
                 log.exception("The worker failed.", extra=context)
             self.shutdown.retry_until_database_returns(
                 partial(self.attempt.release, _as_fault(error))
@@ -89,7 +89,10 @@ class Execution:
             error = self.supervisor.run(
                 attempt.config,
                 uploads[attempt.package],
-                samples=[uploads[sample] for sample in attempt.samples],
+                samples=[
+                    uploads[sample].model_copy(update={"name": name})
+                    for sample, name in zip(attempt.samples, attempt.sample_names, strict=True)
+                ],
                 dataset=[uploads[file] for file in attempt.dataset],
                 baseline=uploads[attempt.baseline] if attempt.baseline else None,
                 on_event=writer.add_event,
@@ -177,7 +180,7 @@ class Execution:
 def _as_fault(error: Exception) -> JobError:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         error = WorkerError(*_DISK_FULL)
-    if isinstance(error, WorkerError):
+    if isinstance(error, WorkerError | Refused):
         return JobError.of(error)
     return JobError(
         code="worker_fault",

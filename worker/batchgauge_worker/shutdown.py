@@ -10,11 +10,13 @@ from typing import TypeVar
 
 import tenacity
 
-from batchgauge_store.errors import Unavailable
+from batchgauge_store.errors import Refused, Unavailable
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_MOST_REFUSALS = 5
 
 
 class Shutdown:
@@ -49,10 +51,20 @@ class Shutdown:
             self._wakeups.get(timeout=seconds)
 
     def retry_until_database_returns(self, write: Callable[[], T]) -> T:
-        """Only a shutdown whose drain timeout has passed gives up."""
+        """Waits out an outage, until a shutdown's drain timeout has passed.
+
+        A write that the database keeps refusing is given up, since the job holds a device.
+        """
+        refusals = 0
+
+        def gives_up(state: tenacity.RetryCallState) -> bool:
+            nonlocal refusals
+            refusals += bool(state.outcome and isinstance(state.outcome.exception(), Refused))
+            return self.overdue or refusals == _MOST_REFUSALS
+
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Unavailable),
-            stop=lambda _: self.overdue,
+            stop=gives_up,
             wait=tenacity.wait_exponential(multiplier=0.05, max=1),
             reraise=True,
         )(write)

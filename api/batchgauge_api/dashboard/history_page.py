@@ -78,7 +78,7 @@ def _order(row: HistoryRow) -> tuple[str, str, int, int]:
 
 def _place(row: HistoryRow) -> str:
     batch = "" if row.batch_size is None else f"batch {row.batch_size}, "
-    return f"{batch}sample {row.sample}, {row.runner}, {row.model}"
+    return f"{batch}{row.sample_name or f'sample {row.sample}'}, {row.runner}, {row.model}"
 
 
 def _most_measured(points: dict[str, list[Series]]) -> str:

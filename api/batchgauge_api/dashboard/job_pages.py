@@ -120,9 +120,10 @@ def _shares_by_operator(layers: Sequence[Layer]) -> list[_Share]:
 
 
 def _sample_shapes(report: Report) -> list[tuple[str, str]]:
+    names = {point.sample: point.sample_name for point in report.points}
     rows = [
         (
-            f"Sample {sample}",
+            names.get(sample) or ("Inputs" if len(report.samples) == 1 else f"Sample {sample}"),
             ", ".join(f"{name} {units.shapes([shape])}" for name, shape in inputs.items()),
         )
         for sample, inputs in list(report.samples.items())[:_MOST_ROWS]

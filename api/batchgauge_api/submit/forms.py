@@ -20,6 +20,7 @@ from batchgauge_api.problems import Problem, errors_in_part
 from batchgauge_api.submit import bodies
 from batchgauge_api.submit.submission import Submission
 from batchgauge_store.blobs.local import SHA256_PATTERN, Incoming
+from batchgauge_store.queue.jobs import Input
 from batchgauge_store.store import Store
 
 MAX_SAMPLE_PARTS = 500
@@ -44,6 +45,9 @@ class JobRequest(BaseModel):
     dataset: list[Sha256] = Field(default_factory=list)
     baseline: Sha256 | None = None
     filename: str = Field("", description="The package's name, which `name` defaults to.")
+    sample_names: list[str] = Field(
+        default_factory=list, description="The samples' file names, which the report calls them by."
+    )
 
 
 async def read_submission(request: Request, store: Store, files: ExitStack) -> Submission:
@@ -73,7 +77,8 @@ async def _read_json(request: Request, limits: Limits) -> Submission:
 
 
 def _parse_json(body: bytearray, limits: Limits) -> Submission:
-    hint = 'Send {"package": SHA256}, and any of config, samples, dataset, baseline and filename.'
+    others = ", ".join(key for key in JobRequest.model_fields if key != "package")
+    hint = f'Send {{"package": SHA256}}, and any of {others}.'
     try:
         # Read as a config is: a repeated key is refused, and the label 1.10 is not 1.1.
         document = load_document(bytes(body), limits)
@@ -85,8 +90,11 @@ def _parse_json(body: bytearray, limits: Limits) -> Submission:
     with errors_in_part("config"):
         config = Config() if given.config is None else parse_config(document["config"], limits)
     filename = given.filename or given.package[:12]
+    if len(given.sample_names) not in (0, len(given.samples)):
+        raise InputError("invalid_request", "`sample_names` must hold one name for each sample.")
+    samples, dataset = list[Input](given.samples), list[Input](given.dataset)
     return Submission(
-        given.package, filename, config, list(given.samples), given.baseline, list(given.dataset)
+        given.package, filename, config, samples, given.baseline, dataset, given.sample_names
     )
 
 
@@ -117,6 +125,7 @@ class _Form:
         self._file_bytes = 0
         self._config: Config | None = None
         self._package_name = ""
+        self._sample_names: list[str] = []
         self._complete = False
         self._begin_part()
 
@@ -148,6 +157,7 @@ class _Form:
             list(self._files["samples"]),
             next(iter(self._files["baseline"]), None),
             list(self._files["dataset"]),
+            self._sample_names,
         )
 
     def _begin_part(self) -> None:
@@ -216,6 +226,8 @@ class _Form:
                 )
             elif name == "package":
                 self._package_name = self._filename or ""
+            elif name == "samples":
+                self._sample_names.append(self._filename or "")
 
     def _end(self) -> None:
         self._complete = True

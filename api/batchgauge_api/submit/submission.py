@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from batchgauge.config.resolve import resolve_config
 from batchgauge.config.schema import Baseline, Config
@@ -14,6 +14,7 @@ from batchgauge.packages import inspect_package
 from batchgauge.packages.libraries import extra_for, require_extra
 from batchgauge.packages.samples import check_rows
 from batchgauge.quoting import quoted
+from batchgauge.text import one_line
 from batchgauge_api.problems import errors_in_part
 from batchgauge_api.security.access import artifact_owner, forbidden
 from batchgauge_store.blobs import artifacts
@@ -26,6 +27,7 @@ from batchgauge_store.tokens import Grant
 log = logging.getLogger(__name__)
 
 _MAX_INDEXED_BYTES = 2000
+_MAX_NAME_LENGTH = 80
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Submission:
     samples: list[Input] = field(default_factory=list)
     baseline: Input | None = None
     dataset: list[Input] = field(default_factory=list)
+    sample_names: list[str] = field(default_factory=list)
 
     def digest(self) -> str:
         """Equal for the same request, in whichever form and spelling it was sent."""
@@ -66,10 +69,15 @@ def submit(store: Store, caller: Grant, submission: Submission, key: str | None 
         baseline,
         idempotency,
         submission.dataset,
+        [_short_name(name) for name in submission.sample_names],
     )
     job = jobs.create(store, new)
     log.info("Accepted a job.", extra={"job_id": job.id, "owner": job.owner, "job_name": job.name})
     return job
+
+
+def _short_name(filename: str) -> str:
+    return one_line(PureWindowsPath(filename).name, _MAX_NAME_LENGTH)  # It splits at both slashes.
 
 
 def _inspect(store: Store, caller: Grant, submission: Submission) -> Config:
@@ -102,8 +110,10 @@ def _inspect(store: Store, caller: Grant, submission: Submission) -> Config:
             require_extra(
                 extra, (each for each in everyone if workers.fits(each, kind, config.gpu))
             )
+    names = dict(enumerate(map(_short_name, submission.sample_names)))
     for number, sample in enumerate(submission.samples):
-        with errors_in_part("samples", f"Sample {number}: "):
+        label = quoted(names[number]) if names.get(number) else number
+        with errors_in_part("samples", f"Sample {label}: "):
             check_rows(path(sample), package, limits)
     for number, file in enumerate(submission.dataset, 1):
         with errors_in_part("dataset", f"Dataset file {number}: "):

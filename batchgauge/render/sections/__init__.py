@@ -10,6 +10,7 @@ from batchgauge.report import Report
 SECTIONS: dict[str, Callable[[Report, Audit | None], Section | None]] = {
     "checks": comparison.checks,
     "compared_points": comparison.points,
+    "rows_checked": comparison.rows_checked,
     "moved_layers": comparison.moved_layers,
     "moved_operators": comparison.moved_operators,
     "new_findings": advice.new_findings,

@@ -22,7 +22,7 @@ def fixes(report: Report, audit: Audit | None) -> Section:
     columns: list[Column[Fix]] = [
         Column("Fix", lambda fix: Cell(fix.title, snippet=fix.code)),
         Column("Speed-up", speedup, "number"),
-        Column("Interval", interval, "number"),
+        Column("95% interval", interval, "number"),
         Column("Output error", lambda fix: units.error(fix.output_error), "number"),
         Column("Outcome", _outcome),
     ]

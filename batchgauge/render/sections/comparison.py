@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from batchgauge.audit import Audit
-from batchgauge.comparison import Change, Check, ComparedPoint, Comparison
+from batchgauge.comparison import Change, Check, ComparedPoint, Comparison, RowCheck
 from batchgauge.render import units
 from batchgauge.render.answer import failures_first
 from batchgauge.render.layout import Cell, Column, Section
@@ -39,7 +39,11 @@ def points(report: Report, audit: Audit | None) -> Section | None:
         Column(
             "Change", lambda p: Cell(units.change(p.change_percent), "strong", p.verdict), "number"
         ),
-        Column("Interval", lambda p: units.interval(p.low_percent, p.high_percent), "number"),
+        Column(
+            f"{comparison.confidence:.0%} interval",
+            lambda p: units.interval(p.low_percent, p.high_percent),
+            "number",
+        ),
         Column("Process pairs", lambda p: str(p.pairs), "number", dashboard_only=True),
     ]
     note = (
@@ -48,8 +52,39 @@ def points(report: Report, audit: Audit | None) -> Section | None:
     )
     if comparison.output_error is not None:
         note += f" Output drift: {units.error(comparison.output_error)}."
+    if checked := max((check.rows for check in report.row_checks), default=0):
+        note += f" Outputs were compared on {units.plural(checked, 'row')}."
+    if (quality := comparison.quality) and quality.score is not None:
+        note += f" Quality by {quality.metric}: {_score(quality.score)}"
+        note += f", and at least {_score(quality.low)} at 95% confidence." if quality.low else "."
     rows = failures_first(comparison.points)
     return Section("Against the baseline", columns, rows, note, tab="comparison")
+
+
+def rows_checked(report: Report, audit: Audit | None) -> Section:
+    def quality(check: RowCheck) -> Cell | None:
+        known = check.quality
+        return Cell(_score(known.score), note=known.metric) if known else None
+
+    def notes(check: RowCheck) -> str:
+        why = [check.output_mismatch, check.reason, check.quality.reason if check.quality else ""]
+        return " ".join(filter(None, why))
+
+    columns: list[Column[RowCheck]] = [
+        Column("Runner", lambda c: c.runner),
+        Column("Rows", lambda c: units.count(c.rows), "number"),
+        Column("Largest error", lambda c: units.error(c.output_error), "number"),
+        Column("In row", lambda c: units.count(c.worst_row if c.output_error else None), "number"),
+        Column("Quality", quality, "number"),
+        Column("95% lower bound", lambda c: _score(c.quality.low if c.quality else None), "number"),
+        Column("Notes", notes),
+    ]
+    folded = report.gate is None or report.gate.verdict == "pass"
+    return Section("Outputs", columns, report.row_checks, folded=folded, tab="comparison")
+
+
+def _score(score: float | None) -> str:
+    return units.UNKNOWN if score is None else f"{score:.4f}"
 
 
 def moved_layers(report: Report, audit: Audit | None) -> Section | None:
@@ -78,11 +113,19 @@ def _moved(kind: str, changes: Sequence[Change], comparison: Comparison) -> Sect
         Column("Baseline", lambda c: units.ms(c.baseline_ms), "number"),
         Column("This model", lambda c: units.ms(c.candidate_ms), "number"),
         Column("Change", amount, "number"),
-        Column("What changed", _what_changed),
+        Column(
+            "95% interval", lambda c: units.interval(c.low_ms, c.high_ms, units.change_ms), "number"
+        ),
+        Column("What changed", lambda c: Cell(_what_changed(c), note=c.source or "")),
     ]
     rows = sorted(largest, key=lambda change: -change.change_ms)
     passed = all(point.verdict == "pass" for point in comparison.points)
-    note = "The comparison passed, so these changes are mostly noise." if passed else ""
+    note = ""
+    if at := comparison.explained:
+        batch = f"batch {at.batch_size}" if at.batch_size else "no batching"
+        note = f"Profiled on {', '.join(filter(None, [at.program, at.sample_label, batch]))}."
+    elif passed:  # A report from before layers had intervals.
+        note = "The comparison passed, so these changes are mostly noise."
     folded = passed or (kind == "Operator" and bool(comparison.layers))
     title = f"{kind}s that moved"
     return Section(title, columns, rows, note, max_rows=5, folded=folded, tab="comparison")
@@ -92,4 +135,5 @@ def _what_changed(change: Change) -> str:
     notes: list[str] = [] if change.status == "changed" else [change.status]
     if change.change_flops:
         notes.append(f"{'+' * (change.change_flops > 0)}{units.flops(change.change_flops)}")
-    return "; ".join([*notes, *change.notes])
+    renamed = [] if change.baseline_path is None else [f"was `{change.baseline_path}`"]
+    return "; ".join([*notes, *change.notes, *renamed])

@@ -22,7 +22,7 @@ def slowest(report: Report, audit: Audit | None) -> Section:
     note = ""
     if profiled := report.layer_pass:
         batch = f" at batch {profiled.batch_size}" if profiled.batch_size else ""
-        note = f"One profiled pass of {units.ms(profiled.time_ms)}{batch}, apart from the timing."
+        note = f"All layers add up to a profiled pass of {units.ms(profiled.time_ms)}{batch}."
     rows = sorted(report.layers, key=lambda layer: -layer.time_ms)
     return Section("Slowest layers", columns, rows, note, max_rows=10, folded=True)
 

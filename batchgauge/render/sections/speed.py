@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from batchgauge.audit import Audit
 from batchgauge.comparison import PointKey
 from batchgauge.render import units
+from batchgauge.render.answer import slowest_sample
 from batchgauge.render.layout import Cell, Column, Section
 from batchgauge.report import Point, Report, RunnerOutcome, RunnerSummary
 from batchgauge.text import one_line
@@ -17,8 +18,9 @@ def runners(report: Report, audit: Audit | None) -> Section:
         unmeasured = RunnerSummary(model=outcome.model, runner=outcome.runner, batches=[])
         return summaries.get((outcome.model, outcome.runner), unmeasured)
 
-    def best(outcome: RunnerOutcome) -> str:
-        return units.rate(of(outcome).best_throughput, of(outcome).best_batch_size)
+    def best(outcome: RunnerOutcome) -> Cell:
+        rate = units.rate(of(outcome).best_throughput, of(outcome).best_batch_size)
+        return Cell(rate, note=slowest_sample(report, of(outcome)) or "")
 
     def stopped(outcome: RunnerOutcome) -> Cell:
         reason = one_line(outcome.reason or of(outcome).stop_reason or "", 600)
@@ -97,7 +99,7 @@ def point_namer(points: Sequence[PointKey]) -> Callable[[PointKey], str]:
         parts = [
             one_line(point.model, 60) if models else "",
             one_line(point.runner, 40) if runners else "",
-            f"sample {point.sample}" if samples else "",
+            one_line(point.sample_label, 60) if samples else "",
             "no batching" if point.batch_size is None else f"batch {point.batch_size}",
         ]
         return ", ".join(filter(None, parts))

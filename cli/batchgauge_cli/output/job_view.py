@@ -12,6 +12,7 @@ from batchgauge.audit import Audit
 from batchgauge.client import RemoteJob
 from batchgauge.job import Job
 from batchgauge.render import headline, units
+from batchgauge.render.answer import gate_notice
 from batchgauge.render.layout import Cell, Column, Section
 from batchgauge.render.sections import sections
 from batchgauge.report import Report
@@ -71,6 +72,8 @@ class JobView:
         yield ""
         if job.error is None:
             yield text(headline(job, self.report, self.audit))
+            if notice := gate_notice(job, self.report):
+                yield text(notice, "dim")
             return
         yield Text.assemble(text(f"{job.error.code}: ", "red"), text(job.error.message))
         if job.error.hint:

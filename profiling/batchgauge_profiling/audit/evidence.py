@@ -64,7 +64,8 @@ class Evidence:
 class Hit:
     """Every place where one rule applies. A place is the operators of one occurrence.
 
-    Unless they are given, the share is that of the places and the severity follows from it.
+    Unless they are given, the share is that of the places, and the severity follows from the
+    likely gain: the share times `saving`.
     """
 
     places: Sequence[Sequence[Op]]
@@ -72,6 +73,8 @@ class Hit:
     fix: str
     severity: Severity | None = None
     share: float | None = None
+    saving: float = 0
+    """How much of the time that it touches its fix is likely to save on this device, 0 to 1."""
 
 
 def each(ops: Iterable[Op]) -> list[list[Op]]:

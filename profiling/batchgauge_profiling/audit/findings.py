@@ -8,20 +8,24 @@ from batchgauge.audit import Finding, Severity
 from batchgauge_profiling.audit.evidence import Evidence, Hit
 from batchgauge_profiling.audit.rules import RULES
 
-_HIGH_SHARE = 0.3
-_MEDIUM_SHARE = 0.05
+_HIGH_GAIN = 0.2
+_MEDIUM_GAIN = 0.03
+_ASSUMED_SHARE = 0.15
+"""Where nothing was timed. Under the high gain, so that no guess is ever `high`."""
 
 
 def find(
     evidence: Evidence, guard: Callable[[str], AbstractContextManager[object]] = nullcontext
 ) -> list[Finding]:
-    """Ranked by severity, then by the time touched. `guard` may catch a rule's failure."""
+    """Ranked by severity, then by the likely gain. `guard` may catch a rule's failure."""
     findings = []
     for rule, check in RULES.items():
         with guard(rule):
             if hit := check(evidence):
-                findings.append(_fold(rule, hit, evidence))
-    return sorted(findings, key=lambda f: (get_args(Severity).index(f.severity), -(f.share or 0)))
+                finding = _fold(rule, hit, evidence)
+                findings.append((finding, _gain(hit, finding.share)))
+    findings.sort(key=lambda f: (get_args(Severity).index(f[0].severity), -f[1]))
+    return [finding for finding, _ in findings]
 
 
 def _fold(rule: str, hit: Hit, evidence: Evidence) -> Finding:
@@ -34,7 +38,7 @@ def _fold(rule: str, hit: Hit, evidence: Evidence) -> Finding:
     )
     return Finding(
         rule=rule,
-        severity=hit.severity or _severity(share),
+        severity=hit.severity or _severity(_gain(hit, share)),
         layers=list(dict.fromkeys(op.layer for op in ops)),
         count=max(len(hit.places), 1),
         source=costliest.place.source if costliest else None,
@@ -44,7 +48,9 @@ def _fold(rule: str, hit: Hit, evidence: Evidence) -> Finding:
     )
 
 
-def _severity(share: float | None) -> Severity:
-    if share is None:
-        return "medium"
-    return "high" if share >= _HIGH_SHARE else "medium" if share >= _MEDIUM_SHARE else "low"
+def _gain(hit: Hit, share: float | None) -> float:
+    return hit.saving * (_ASSUMED_SHARE if share is None else share)
+
+
+def _severity(gain: float) -> Severity:
+    return "high" if gain >= _HIGH_GAIN else "medium" if gain >= _MEDIUM_GAIN else "low"

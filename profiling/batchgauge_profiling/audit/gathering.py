@@ -30,9 +30,7 @@ def audit(
             graph,
             describe_device(call.device),
             op_ms=timer.op_ms() if timer else {},
-            busy_ms=timer.layer_pass().time_ms
-            if timer and timer.on_device
-            else call.device_time_ms,
+            busy_ms=timer.total_ms() if timer and timer.on_device else call.device_time_ms,
             latency_ms=call.latency_ms,
             batch_size=call.batch_size,
             batch_limit=call.batch_limit,

@@ -14,7 +14,9 @@ from torch.autograd.profiler import profile, record_function
 
 from batchgauge.report import Layer, LayerPass
 from batchgauge_profiling.graph import GraphReader, read_graph
+from batchgauge_profiling.layers.alignment import Node
 from batchgauge_profiling.layers.model_call import ModelCall
+from batchgauge_profiling.layers.nodes import nodes_of_ops
 from batchgauge_profiling.layers.table import flops_per_s, tabulate
 from batchgauge_profiling.layers.trace import PASS_RANGE, PassTimes, read_pass, relabel
 
@@ -30,7 +32,7 @@ class LayerTimer:
         reader = reader or read_graph(model_call.module, model_call.method)
         with model_call.running():
             self.graph = reader.observe(*model_call.fresh_inputs())
-        self._call = reader.with_ranges()
+        self._call, self._weights = reader.with_ranges(), reader.weights
         self._passes: list[PassTimes] = []
         self._fastest_trace: dict[str, Any] = {}
         started = time.perf_counter()
@@ -67,8 +69,26 @@ class LayerTimer:
     def layers(self) -> list[Layer]:
         return tabulate(self.graph.ops, self.op_ms())
 
+    def nodes(self) -> list[Node]:
+        return nodes_of_ops(self.graph.ops, self._weights)
+
+    def passes(self) -> list[list[float] | None]:
+        """The time of each of `nodes` in each pass. None for a pass whose records were lost."""
+        on_device = self.on_device
+        return [
+            [times.op_ms.get(op.index, 0.0) for op in self.graph.ops]
+            if times.on_device == on_device
+            else None
+            for times in self._passes
+        ]
+
+    def total_ms(self) -> float:
+        """The median of whole passes. On a GPU, the time for which it was busy."""
+        return median(times.total_ms for times in self._comparable_passes())
+
     def layer_pass(self) -> LayerPass:
-        time_ms = median(times.total_ms for times in self._comparable_passes())
+        # Under load every pass is interrupted somewhere, but most runs of an operator are not.
+        time_ms = sum(self.op_ms().values()) or self.total_ms()
         flops = sum(op.flops for op in self.graph.ops)
         return LayerPass(
             batch_size=self._model_call.batch_size,

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from batchgauge.report import Layer, Point
+from batchgauge.report import Point
 from batchgauge_profiling.audit.run import AuditResult, run_audit
 from batchgauge_profiling.formats import load_model
 from batchgauge_profiling.inputs.batch import make_batch
-from batchgauge_profiling.layers import LayerTimer
 from batchgauge_profiling.layers.model_call import ModelCall
 from batchgauge_profiling.models.trial_run import TrialRun
 from batchgauge_profiling.task import Task
@@ -44,15 +43,6 @@ class AuditedModel:
             retargeted=model.retargeting.devices,
             batch_limit=batch_limit,
         )
-        self._timer: LayerTimer | None = None
 
     def run_audit(self, trace_path: Path | None) -> AuditResult:
         return run_audit(self._model_call, trace_path)
-
-    def time_layers(self) -> None:
-        """Add one profiled pass."""
-        self._timer = self._timer or LayerTimer(self._model_call)
-        self._timer.measure()
-
-    def layers(self) -> list[Layer]:
-        return self._timer.layers() if self._timer else []

@@ -1,6 +1,7 @@
 """Load the upload, settle its inputs, and call it once."""
 
 from batchgauge.report import Facts
+from batchgauge_profiling.inputs.names import sample_names
 from batchgauge_profiling.steps.base import Job, Step
 
 
@@ -15,6 +16,8 @@ class LoadStep(Step):
         job.recorder.warn(trial.notices)
         if job.task.dataset:
             print(f"The dataset has {len(job.dataset):,} rows.")  # Or raises, before any timing.
+        files = [sample.name for sample in job.request.samples]
+        job.recorder.sample_names = sample_names(trial.samples, job.task.config, files)
         samples = {
             sample.id: {plan.name: list(plan.shape) for plan in sample.tensors}
             for sample in trial.samples

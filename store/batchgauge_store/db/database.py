@@ -12,12 +12,15 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from batchgauge_store.errors import DiskFull, Unavailable
+from batchgauge_store.errors import DiskFull, Refused, Unavailable
 
 log = logging.getLogger(__name__)
 
 TIMEOUT_S = 10
 """The timeout for a connection, for a lock, and for an idle transaction."""
+
+# By prefix: a lost connection, a conflict, no free connection, a lock's timeout, or a shutdown.
+_PASSING_ERRORS = ("08", "25P03", "40", "53300", "55P03", "57P", "SQLITE_BUSY", "SQLITE_LOCKED")
 
 
 class Database:
@@ -124,6 +127,14 @@ def _as_outage(error: sa.exc.DBAPIError | sa.exc.TimeoutError) -> Unavailable | 
     if code == "42P01" or str(cause).startswith("no such table"):
         return not_migrated()
     lost = getattr(error, "connection_invalidated", False)
+    is_permanent = code and not lost and not code.startswith(_PASSING_ERRORS)
+    if is_permanent and not isinstance(error, sa.exc.IntegrityError):
+        log.error("The database refused a statement: %s", str(cause).partition("\n")[0])
+        return Refused(
+            "database_error",
+            f"The database refused a statement, with the error code {code}.",
+            "An operator will find its message in the service's log.",
+        )
     if lost or isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError):
         # The driver's message names hosts and users, so it is logged and not returned.
         log.warning("The database did not answer: %s", str(cause).partition("\n")[0])
@@ -134,7 +145,7 @@ def _as_outage(error: sa.exc.DBAPIError | sa.exc.TimeoutError) -> Unavailable | 
 
 
 def not_migrated() -> Unavailable:
-    return Unavailable(
+    return Refused(
         "database_not_migrated",
         "The database's tables are not those of this release.",
         "Run `batchgauge migrate`.",

@@ -225,6 +225,8 @@ job_files = Table(
     Column("role", SafeText, primary_key=True),
     Column("name", SafeText, primary_key=True),
     Column("sha256", SafeText, ForeignKey("artifacts.sha256"), nullable=False),
+    # What its sender called a sample.
+    Column("filename", SafeText),
     CheckConstraint(
         "role IN ('package', 'sample', 'dataset', 'baseline', 'trace', 'timings', 'model')",
         "known_role",

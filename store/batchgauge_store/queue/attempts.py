@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 import sqlalchemy as sa
+from pydantic import ValidationError
 
 from batchgauge.audit import Audit
 from batchgauge.config.schema import Config
 from batchgauge.errors import InputError
 from batchgauge.job import JobError
+from batchgauge.quoting import quoted
 from batchgauge.report import Facts, File, Point
 from batchgauge_store.blobs import artifacts
 from batchgauge_store.db.database import lock, now, upsert
@@ -30,6 +32,7 @@ from batchgauge_store.db.tables import (
 )
 from batchgauge_store.errors import AttemptOver
 from batchgauge_store.queue import fairness, transitions
+from batchgauge_store.queue.jobs import input_files
 from batchgauge_store.queue.transitions import JobRow
 from batchgauge_store.queue.workers import WorkerStatus, wake_for
 from batchgauge_store.results import history, outcomes
@@ -71,26 +74,35 @@ def claim(store: Store, worker: WorkerStatus) -> "Attempt | None":
             if job is None:  # Cancelled just now.
                 continue
             job = transitions.start(store, connection, job, worker)
-            inputs = _inputs(connection, job_id)
+            try:
+                config = Config.model_validate(job.config)
+            except ValidationError as error:
+                transitions.end(store, connection, job, "failed", error=_unreadable(error))
+                continue
+            files = input_files(connection, job_id)
+        inputs = {role: [file.sha256 for file in group] for role, group in files.items()}
         return Attempt(
             store,
             job.id,
             job.attempts,
             job.owner,
-            Config.model_validate(job.config),
+            config,
             package=inputs["package"][0],
             samples=inputs["sample"],
             dataset=inputs["dataset"],
             baseline=next(iter(inputs["baseline"]), None),
+            sample_names=[file.filename or "" for file in files["sample"]],
         )
 
 
-def _inputs(connection: sa.Connection, job_id: str) -> dict[str, list[str]]:
-    query = sa.select(job_files).where(job_files.c.job_id == job_id)
-    inputs: dict[str, list[str]] = {"package": [], "sample": [], "dataset": [], "baseline": []}
-    for file in sorted(connection.execute(query), key=lambda file: int(file.name)):
-        inputs[file.role].append(file.sha256)
-    return inputs
+def _unreadable(error: ValidationError) -> JobError:
+    first = error.errors()[0]
+    key = quoted(".".join(map(str, first["loc"])) or "config")
+    return JobError(
+        code="config_unreadable",
+        message=f"The worker can't read the job's stored config. {key}: {first['msg']}.",
+        hint="The API and the workers may be of different releases. Upgrade all, and submit again.",
+    )
 
 
 @dataclass
@@ -106,6 +118,7 @@ class Attempt:
     samples: list[str]
     dataset: list[str]
     baseline: str | None
+    sample_names: list[str]
     _logged_bytes: int = field(default=0, init=False)
 
     def check(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -16,7 +17,7 @@ from batchgauge_store.blobs import artifacts
 from batchgauge_store.blobs.local import Incoming
 from batchgauge_store.db.database import lock, now
 from batchgauge_store.db.paging import newest_first
-from batchgauge_store.db.tables import HAS_SUCCEEDED, IS_QUEUED, events, job_files, jobs
+from batchgauge_store.db.tables import HAS_SUCCEEDED, IS_OUTPUT, IS_QUEUED, events, job_files, jobs
 from batchgauge_store.errors import QueueFull, Unavailable, job_not_found
 from batchgauge_store.queue import fairness, transitions
 from batchgauge_store.queue.transitions import JobRow
@@ -43,6 +44,7 @@ class NewJob:
     baseline: Input | None = None
     idempotency: Idempotency | None = None
     dataset: Sequence[Input] = ()
+    sample_names: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -85,8 +87,10 @@ def create(store: Store, new: NewJob) -> Job:
                     artifacts.place(connection, file, new.owner, job.created_at)
                 elif not artifacts.hold(store, connection, sha256):
                     raise artifact_missing(sha256)
+            names = {("sample", index): name for index, name in enumerate(new.sample_names)}
             links = [
                 {"job_id": job.id, "role": role, "name": str(index), "sha256": sha256_of(file)}
+                | {"filename": names.get((role, index))}
                 for role, group in roles.items()
                 for index, file in enumerate(group)
             ]
@@ -99,6 +103,17 @@ def create(store: Store, new: NewJob) -> Job:
 
 def sha256_of(file: Input) -> str:
     return file.sha256 if isinstance(file, Incoming) else file
+
+
+def input_files(connection: sa.Connection, job_id: str) -> dict[str, list[sa.Row[Any]]]:
+    """A job's rows of `job_files` by role, in the order in which they were sent."""
+    query = sa.select(job_files).where(job_files.c.job_id == job_id, ~IS_OUTPUT)
+    files: dict[str, list[sa.Row[Any]]] = {
+        role: [] for role in ("package", "sample", "dataset", "baseline")
+    }
+    for file in sorted(connection.execute(query), key=lambda file: int(file.name)):
+        files[file.role].append(file)
+    return files
 
 
 def artifact_missing(sha256: str) -> InputError:
@@ -294,4 +309,5 @@ def _answers(store: Store, connection: sa.Connection, rows: Sequence[JobRow]) ->
 
 
 def _answer(row: JobRow, place: QueuePlace | None) -> Job:
-    return Job.model_validate({**row._mapping, "labels": row.config["labels"], "queue": place})
+    labels = row.config.get("labels", {})
+    return Job.model_validate({**row._mapping, "labels": labels, "queue": place})

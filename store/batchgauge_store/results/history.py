@@ -48,6 +48,7 @@ class HistoryRow(Record):
     model: str
     runner: str
     sample: int
+    sample_name: str | None = None
     shapes: str
     batch_size: int | None
     status: PointStatus

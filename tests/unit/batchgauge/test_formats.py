@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from batchgauge.comparison import Check, Gate
+from batchgauge.comparison import Check, Gate, Quality, RowCheck
 from batchgauge.render import REPORT_FORMATS, csv_text, headline, results_csv, results_yaml, units
 from batchgauge.render.markdown import MAX_BYTES
 from batchgauge.report import Notice, Point, Report, RunnerOutcome
@@ -125,8 +125,8 @@ def test_no_cell_is_a_formula():
         (a_gate("pass", 0.3), "The gate passed: no change from the baseline was found (limit 5%)"),
         (
             a_gate("inconclusive", 4, margin=3),
-            "The gate is inconclusive: the change in latency may be anywhere from +1.0% to +7.0% "
-            "(limit 5%)",
+            "The gate is inconclusive: the change in latency may be anywhere from +1.0% to +7.0%, "
+            "at 95% confidence (limit 5%)",
         ),
     ],
 )
@@ -145,7 +145,7 @@ def test_the_headline_blames_the_check_that_failed():
 @pytest.mark.parametrize(
     ("fixes", "expected"),
     [
-        ([], "top fix: freeze the model with `torch.jit.freeze`"),
+        ([], "the audit flags `conv-bn-fold`, and no fix was measured"),
         ([a_fix()], f"the best fix is 1.43{X} as fast: ONNX Runtime"),
         (
             [a_fix(best=False, recommended=False)],
@@ -154,7 +154,7 @@ def test_the_headline_blames_the_check_that_failed():
     ],
 )
 def test_a_measurement_beats_the_audits_advice(fixes, expected):
-    sentence = headline(a_job(), a_report(fixes=fixes), an_audit())
+    sentence = headline(a_job(), a_report(fixes=fixes), an_audit(severity="high"))
     assert sentence == f"{PEAK.capitalize()}; {expected}."
 
 
@@ -283,3 +283,39 @@ def test_bencher_has_measured_points_in_nanoseconds():
             "peak-memory-bytes": {"value": 2**21},
         }
     }
+
+
+def test_the_headline_says_what_it_rests_on_and_leaves_out():
+    points = [a_point(1, 2), a_point(2, 2.5, status="unstable"), NO_ROOM]
+    assert headline(a_job(), a_report(points), None) == (
+        f"{PEAK.capitalize()}; the timing of batch 2 was unstable (raise `max_trials`, or use a "
+        "quieter machine); batch 8 ran out of memory (use a larger device, or set "
+        "`max_batch_size`)."
+    )
+
+
+def test_throughput_is_not_averaged_over_lengths():
+    points = [
+        a_point(size, length / 8, sample=sample, sample_name=f"seq={length}")
+        for sample, length in enumerate([16, 128])
+        for size in (1, 2)
+    ]
+    report = a_report(points, samples={0: {"ids": [1, 16]}, 1: {"ids": [1, 128]}})
+    assert headline(a_job(), report, None) == (
+        "Throughput is best at batch 2 for seq=128, the slowest sample, with 125 samples/s."
+    )
+    assert "| seq=16, batch 1 |" in render("markdown", report=report).replace("\\", "")
+
+
+def test_a_job_with_no_gate_says_so():
+    assert "This job had no gate" in render("markdown")
+    assert "no gate" not in render("markdown", report=a_report(**a_gate("pass", 0)))
+
+
+def test_the_comparison_shows_its_quality_and_rows():
+    quality = Quality(metric="top1", score=0.99, low=0.97, rows=1200)
+    report = a_report(**a_gate("pass", 0), row_checks=[RowCheck(rows=1200, quality=quality)])
+    report.comparison.quality = quality
+    document = render("markdown", report=report)
+    assert "on 1,200 rows. Quality by top1: 0.9900, and at least 0.9700 at 95%" in document
+    assert "95% interval" in document

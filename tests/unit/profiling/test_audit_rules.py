@@ -285,7 +285,7 @@ def test_severity_depends_on_the_device_and_the_layout():
     assert severity("subnormal-weights", linear(), subnormals={0: 100}, device=VOLTA) == "info"
 
 
-def test_repeats_are_folded_and_ranked_by_the_time_that_they_touch():
+def test_repeats_are_folded_and_ranked_by_their_likely_gain():
     ops = [
         conv(index=0),
         linear(index=1),
@@ -298,7 +298,7 @@ def test_repeats_are_folded_and_ranked_by_the_time_that_they_touch():
     assert [(f.rule, f.severity, f.count, round(f.share, 3)) for f in findings] == [
         ("half-precision", "high", 4, 0.5),
         ("tf32-off", "high", 3, 0.4),
-        ("channels-last", "medium", 1, 0.1),
+        ("channels-last", "low", 1, 0.1),
         ("tensor-core-shape", "low", 1, 0.01),
         ("in-place", "info", 1, 0.5),
     ]

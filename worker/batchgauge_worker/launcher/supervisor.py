@@ -200,7 +200,7 @@ class Supervisor:
         with suppress(OSError):  # On another file system, the file is used where it is.
             link.hardlink_to(path)
             path = link
-        return Upload(path=path, sha256=upload.sha256)
+        return upload.model_copy(update={"path": path})
 
     def _setup(self) -> Setup:
         return Setup(

@@ -23,8 +23,8 @@ def comparison_chart(comparison: Comparison) -> Chart | None:
     margin = (max(ends) - min(ends)) / 8 or 1
     return Chart(
         title="Change in median latency",
-        note="A point fails when its whole interval is right of the limit, and passes when it is "
-        "wholly left of it."
+        note=f"A point fails when its whole {comparison.confidence:.0%} interval is right of the "
+        "limit, and passes when it is wholly left of it."
         + (f" These are {len(rows)} of {len(known):,} points." if len(rows) < len(known) else ""),
         x=Axis(
             title="Change (%, positive is slower)", span=(min(ends) - margin, max(ends) + margin)
@@ -56,7 +56,7 @@ def _series(verdict: str, rows: dict[int, ComparedPoint]) -> ChartSeries:
         high=[_ends(point)[1] for point in points],
         hover=[
             f"{one_line(point.place, 80)}\n{units.change(point.change_percent)} "
-            f"({units.interval(point.low_percent, point.high_percent)})"
+            f"({units.with_confidence(units.interval(point.low_percent, point.high_percent))})"
             for point in points
         ],
     )

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from math import log2
-from statistics import fmean
 
 from batchgauge.render import units
 from batchgauge.report import Point, Report
@@ -44,7 +43,7 @@ def _lines(points: Sequence[Point]) -> dict[str, _Line]:
     lines: dict[str, _Line] = defaultdict(lambda: defaultdict(list))
     for point in sorted(points, key=lambda point: point.batch_size or 1):
         name = f"{point.model} on {point.runner}" if with_model else point.runner
-        name += f", sample {point.sample}" if with_sample else ""
+        name += f", {point.sample_label}" if with_sample else ""
         lines[name][point.batch_size or 1].append(point)
     return lines
 
@@ -73,7 +72,9 @@ def _throughput(lines: dict[str, _Line], points: Sequence[Point]) -> Chart:
         note=f"Once it flattens, larger batches only add latency.{_key(lines, points)}",
         x=_batch_axis(points),
         y=Axis(title=f"Throughput ({'calls' if size is None else 'samples'}/s)", from_zero=True),
-        series=_series(lines, lambda point: point.throughput, lambda v: units.rate(v, size)),
+        series=_series(
+            lines, lambda point: point.throughput, lambda v: units.rate(v, size), line_at=min
+        ),
     )
 
 
@@ -92,6 +93,7 @@ def _series(
     read: Callable[[Point], float | None],
     write: Callable[[float], str],
     factor: float = 1,
+    line_at: Callable[[list[float]], float] = max,
 ) -> list[ChartSeries]:
     series = []
     for index, (name, line) in enumerate(lines.items()):
@@ -106,7 +108,7 @@ def _series(
                 name=name,
                 colour=colour(index),
                 x=[log2(size) for size in readings],
-                y=[fmean(values) * factor for values in readings.values()],
+                y=[line_at(values) * factor for values in readings.values()],
                 low=[min(values) * factor for values in readings.values()] if banded else None,
                 high=[max(values) * factor for values in readings.values()] if banded else None,
                 hollow=[_unstable(line[size]) for size in readings],
@@ -165,7 +167,9 @@ def _batch_axis(points: Sequence[Point], position: Callable[[int], float] = log2
 
 
 def _key(lines: dict[str, _Line], points: Sequence[Point]) -> str:
-    band = " The band spans the samples." if _banded(lines) else ""
+    band = (
+        " The band spans the samples, and the line is the worst of them." if _banded(lines) else ""
+    )
     return band + (" Hollow points are unstable." if _unstable(points) else "")
 
 
@@ -185,7 +189,7 @@ def _reading(values: Sequence[float], write: Callable[[float], str]) -> str:
     if len(values) == 1:
         return write(values[0])
     extremes = f"{write(min(values))} to {write(max(values))}"
-    return f"{write(fmean(values))} over {len(values):,} samples ({extremes})"
+    return f"{extremes} over {len(values):,} samples"
 
 
 def _caveat(group: Sequence[Point]) -> str:

@@ -18,6 +18,7 @@ def conv_bn_fold(evidence: Evidence) -> Hit | None:
         "which saves a pass over the activations each time.",
         "Fold the batch norms into their convolutions. `torch.jit.freeze(model.eval())` does it, "
         "as does `torch.nn.utils.fuse_conv_bn_eval` before an export.",
+        saving=1,
     )
 
 
@@ -41,8 +42,17 @@ def channels_last(evidence: Evidence) -> Hit | None:
         each(ops),
         f"The channels come first (NCHW) in {plural(len(ops), 'convolution')}. {backend} with "
         "them last, so tensors are reordered around each one.",
-        f"Switch to channels_last. {_TO_CHANNELS_LAST} Measure it: small models may not gain.",
+        f"Switch to channels_last. {_TO_CHANNELS_LAST} Measure it: many models gain nothing.",
+        saving=_layout_saving(evidence, ops),
     )
+
+
+def _layout_saving(evidence: Evidence, ops: list[Op]) -> float:
+    """The layout matters most to Tensor Cores in 16 bits. On a CPU, ResNet-50 gains nothing."""
+    if not evidence.device.is_gpu:
+        return 0.02
+    is_half = any(t.dtype in ("float16", "bfloat16") for op in ops for t in op.outputs)
+    return 0.25 if is_half else 0.05
 
 
 def _is_channels_first(conv: Op) -> bool:
@@ -62,6 +72,7 @@ def depthwise_conv(evidence: Evidence) -> Hit | None:
             f"{subject} with the channels first. They are bound by memory, and their fastest "
             "kernels need channels_last.",
             f"Run the depthwise layers in channels_last. {_TO_CHANNELS_LAST}",
+            saving=0.3,
         )
     return Hit(
         each(ops),

@@ -38,6 +38,7 @@ def unfused_attention(evidence: Evidence) -> Hit | None:
         "so the whole matrix of scores goes through memory several times.",
         "Call `F.scaled_dot_product_attention`. With `nn.MultiheadAttention` pass "
         '`need_weights=False`; with Transformers, `attn_implementation="sdpa"`.',
+        saving=0.5 if evidence.device.is_gpu else 0.25,
     )
 
 
@@ -57,6 +58,7 @@ def unfused_gelu(evidence: Evidence) -> Hit | None:
         f"GELU is written out in small operators in {plural(len(places), 'place')}, each of "
         "which is a pass over memory.",
         'Call `F.gelu`. For the tanh form pass `approximate="tanh"`.',
+        saving=0.7,
     )
 
 

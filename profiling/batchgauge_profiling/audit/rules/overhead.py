@@ -74,6 +74,7 @@ def _idle_gpu(evidence: Evidence) -> Hit | None:
         "Replay the call as a CUDA graph. The `TorchScriptCUDAGraph` runner measures that; "
         'larger batches and `torch.compile(mode="reduce-overhead")` help too.',
         share=1 - busy_ms / latency_ms,
+        saving=0.8,
     )
 
 
@@ -91,6 +92,7 @@ def _small_operators(evidence: Evidence) -> Hit | None:
         "arithmetic.",
         "Use larger batches, or fuse the operators. `torch.compile` and ONNX Runtime both fuse.",
         share=evidence.share(op for op in ops if _work(op) <= op.calls * _SMALL_OPERATOR_VALUES),
+        saving=0.5,
     )
 
 

@@ -29,6 +29,7 @@ def half_precision(evidence: Evidence) -> Hit | None:
         each(ops),
         f"float32 is used in {_products(len(ops))}, and {hardware}.",
         f"Run in {dtype}. Use `torch.autocast`, or convert the weights, and check the outputs.",
+        saving=0.5 if device.is_gpu else 0.35,
     )
 
 
@@ -53,6 +54,7 @@ def tf32_off(evidence: Evidence) -> Hit | None:
         f"TF32 is off, which keeps {_products(len(found))} in float32 off the Tensor Cores.",
         f"Turn TF32 on. Put {some_of(switches)} in the serving code, and check the outputs: "
         "TF32 keeps 10 bits of mantissa.",
+        saving=0.5,
     )
 
 
@@ -71,6 +73,7 @@ def tensor_core_shape(evidence: Evidence) -> Hit | None:
         f"Tensor Cores run below their best in {_products(len(found))}: widths should be "
         "multiples of 4 for TF32, 8 for float16 and bfloat16, and 16 for int8.",
         f"Pad the widths. Take {some_of(advice)}.",
+        saving=0.15,
     )
 
 
@@ -102,6 +105,7 @@ def float64(evidence: Evidence) -> Hit | None:
         f"float32 and {cost}.",
         "Convert the model and its inputs to float32. NumPy arrays are the usual way in for "
         "float64.",
+        saving=0.8 if evidence.device.is_gpu else 0.5,
     )
 
 
@@ -127,6 +131,7 @@ def subnormal_weights(evidence: Evidence) -> Hit | None:
         "it, or call `torch.set_flush_denormal(True)` when serving.",
         severity=severity,
         share=evidence.share(harmful or ops),
+        saving=0.9,
     )
 
 
