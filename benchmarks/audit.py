@@ -21,7 +21,7 @@ import torch
 from torch import nn
 
 from batchgauge_profiling.audit.run import AuditResult, ModelCall, preload, run_audit
-from batchgauge_profiling.layers import LayerTimer
+from batchgauge_profiling.layers import open_timer
 from harness.saved import FORMATS, saved_as
 from harness.service import embedded_service
 
@@ -51,7 +51,7 @@ def checked(subject: ModelCall) -> AuditResult:
 
 def layer_sums(name: str, subject: ModelCall, analysis: AuditResult) -> Iterator[Figure]:
     layers_ms = sum(layer.time_ms for layer in analysis.layers)
-    timer = LayerTimer(subject)
+    timer = open_timer(subject)
     for _ in range(5):
         timer.measure()
     ratio = timer.layer_pass().time_ms / timer.total_ms()

@@ -28,6 +28,16 @@ def export(path, module, *example, kwargs=None, dynamic_shapes=None):
     return path
 
 
+def export_onnx(path, module, *example, names=("x",), free=("batch",)):
+    """`free` names the first axes of every input; None keeps one fixed."""
+    axes = {name: {index: axis for index, axis in enumerate(free) if axis} for name in names}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            module.eval(), example, path, input_names=list(names), dynamic_axes=axes, dynamo=False
+        )
+    return path
+
+
 def mlp(features=8):
     torch.manual_seed(0)
     return nn.Sequential(nn.Linear(features, 16), nn.ReLU(), nn.Linear(16, 4))

@@ -203,7 +203,9 @@ def _two_batches(
                 leaves[index] = leaf.index_select(own, taken)
         return tree.unflatten(leaves)  # type: ignore[no-any-return]
 
-    for axes in ((axis,), (1, axis)):  # A recurrent state has its batch on axis 1.
+    # A recurrent state has its batch on axis 1, and on a CPU an LSTM does not check its size.
+    is_recurrent = any(isinstance(part, nn.RNNBase) for part in module.modules())
+    for axes in [(1, axis)] if is_recurrent else [(axis,), (1, axis)]:
         first, second = (resized(max(rows, 2) + more, axes) for more in (0, 1))
         # Other values too, or a branch on them would pass for one that was saved.
         other = pytree.tree_map_only(Tensor, lambda x: -x if x.is_floating_point() else x, second)

@@ -14,6 +14,7 @@ from batchgauge.quoting import escaped, listed, quoted
 
 _SWEEP_KEYS = {"batch_sizes", "max_batch_size"}
 _TRIAL_KEYS = {"stabilization_windows", "min_trials", "max_trials"}
+_WINDOW_MS = 400
 _BATCH_NAMES = ("-1", "b", "n", "bs", "batch", "batch_size", "batchsize")
 
 
@@ -118,6 +119,9 @@ def _with_stored_settings(config: Config, package: Package) -> Config:
     if any(given.get(key) for key in _SWEEP_KEYS) or given.get("batch_dim", 0) is None:
         stored = {key: value for key, value in stored.items() if key not in _SWEEP_KEYS}
     merged = config.model_dump() | stored | given
+    # Someone who sets the calls in a window gets that many.
+    if not {"window_size", "max_window_ms"} & {*stored, *given}:
+        merged["max_window_ms"] = _WINDOW_MS
     if not merged["stabilization_windows"] <= merged["min_trials"] <= merged["max_trials"]:
         merged |= config.model_dump(include=_TRIAL_KEYS)
     return Config.model_validate(merged)

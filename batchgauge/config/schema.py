@@ -296,6 +296,10 @@ class Config(Section):
         None, description="Every one is measured, saturated or not."
     )
     window_size: _Count = Field(25, description="Calls in a window.")
+    max_window_ms: _Positive | None = Field(
+        None,
+        description="A window ends after this long. Default: 400, or none with `window_size`.",
+    )
     stability_percentage: Annotated[float, Field(gt=0, le=100), BeforeValidator(coerce.percent)] = (
         Field(10, description="How far a stable window's mean may lie from the others'.")
     )

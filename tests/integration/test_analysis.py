@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from batchgauge_profiling.audit.rules import RULES
 from batchgauge_profiling.audit.run import ModelCall, run_audit
 from batchgauge_profiling.graph import reader as reading
-from batchgauge_profiling.layers import LayerTimer
+from batchgauge_profiling.layers import open_timer
 from batchgauge_profiling.weights import describe_weights
 from harness.saved import FORMATS, analysed, counts, saved_as
 from tests.support.cases import build_case
@@ -312,7 +312,7 @@ def test_the_trace_names_the_layers_and_the_model_is_left_as_it_was(small, tmp_p
 
 
 def test_a_layer_timer_gives_the_median_of_its_passes(small):
-    timer = LayerTimer(small)
+    timer = open_timer(small)
     with pytest.raises(ValueError, match="measure"):
         timer.layers()
     timer.measure()

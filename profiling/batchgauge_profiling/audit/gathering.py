@@ -6,20 +6,21 @@ from contextlib import AbstractContextManager
 import torch
 
 from batchgauge.audit import Audit, Finding
+from batchgauge_profiling.audit.dialects import in_dialect
 from batchgauge_profiling.audit.evidence import Evidence, Hardware
 from batchgauge_profiling.audit.findings import find
 from batchgauge_profiling.audit.module_checks import five_keys, specific_tips
 from batchgauge_profiling.audit.wording import some_of
-from batchgauge_profiling.graph import GraphReader
-from batchgauge_profiling.layers import LayerTimer
+from batchgauge_profiling.graph import Reader
+from batchgauge_profiling.layers import Timer
 from batchgauge_profiling.layers.model_call import ModelCall
 from batchgauge_profiling.weights import count_subnormals
 
 
 def audit(
     call: ModelCall,
-    reader: GraphReader,
-    timer: LayerTimer | None,
+    reader: Reader,
+    timer: Timer | None,
     guard: Callable[[str], AbstractContextManager[object]],
 ) -> Audit:
     """Without a timer, the findings come from the code alone and have no shares."""
@@ -43,6 +44,7 @@ def audit(
         ),
         guard,
     )
+    findings = in_dialect(findings, reader.dialect, on_gpu=call.device.type == "cuda")
     tips = "\n\n".join(filter(None, [*_paragraphs(findings), specific_tips(keys)]))
     return Audit(**keys, findings=findings, tips=tips)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from batchgauge.audit import Audit
 from batchgauge.report import Layer, LayerPass, Notice
 from batchgauge_profiling.audit.gathering import audit
-from batchgauge_profiling.graph import GraphReader, read_graph
-from batchgauge_profiling.layers import LayerTimer
+from batchgauge_profiling.graph import Reader, read_graph
+from batchgauge_profiling.layers import Timer, open_timer
 from batchgauge_profiling.layers.model_call import ModelCall
 
 _MAX_PASSES = 5
@@ -62,8 +62,8 @@ def run_audit(call: ModelCall, trace_path: Path | None = None) -> AuditResult:
     return result
 
 
-def _time_layers(call: ModelCall, reader: GraphReader, result: AuditResult) -> LayerTimer:
-    timer, started = LayerTimer(call, reader), time.monotonic()
+def _time_layers(call: ModelCall, reader: Reader, result: AuditResult) -> Timer:
+    timer, started = open_timer(call, reader), time.monotonic()
     for done in range(1, _MAX_PASSES + 1):
         timer.measure()
         if time.monotonic() - started > (_BUDGET_FOR_THREE_S if done < 3 else _BUDGET_S):

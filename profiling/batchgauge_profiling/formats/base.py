@@ -1,7 +1,7 @@
 """The interface of a model format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -68,6 +68,9 @@ class LoadedModel(ABC):
     @abstractmethod
     def as_traced(self, batch: Batch) -> Any:
         """A TorchScript module that takes the batch's tensors in a row."""
+
+    def arguments(self, batch: Batch) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        return (batch.tensors, {}) if self.file.flat else batch.arguments()
 
     def weights(self) -> Weights:
         return describe_weights(self.module)

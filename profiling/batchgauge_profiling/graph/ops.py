@@ -57,10 +57,12 @@ class Op:
     outputs: tuple[TensorInfo, ...] = ()
     calls: int = 1
     flops: int = 0
+    torch_kind: str | None = None
+    """For another framework's operator, the kind of torch's that does the same."""
 
     @property
     def kind(self) -> str:
-        return kind_of(self.name)
+        return self.torch_kind or kind_of(self.name)
 
     def tensor(self, argument: str) -> TensorInfo | None:
         return next(tensor_infos(self.arguments.get(argument)), None)

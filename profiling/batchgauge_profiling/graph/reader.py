@@ -58,6 +58,8 @@ def listed(items: Sequence[Known]) -> Known:
 class GraphReader(ABC):
     """A model's operators as its code shows them, and two ways to run it under watch."""
 
+    dialect = "torch"
+
     def __init__(self) -> None:
         self.weights: dict[int, list[torch.Tensor]] = {}
         """The stored tensors that each operator reads."""

@@ -107,7 +107,9 @@ class SamplePlanner:
 
     def _batch_axis(self, address: Address) -> int | None:
         default = self.config.batch_dim
-        if default == 0:
+        if default is not None and self.usages.get(address, Usage()).is_state:
+            default = 1
+        elif default == 0:
             default = named_batch_axis(self._axes.get(address, {})) or 0
         return self._specs.get(address, InputSpec()).batch_axis(default)
 

@@ -31,6 +31,8 @@ class Usage:
     channels: int | None = None
     rank: int | None = None
     time_first: bool = False
+    is_state: bool = False
+    """Whether it is a recurrent layer's state, whose batch axis is 1."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,10 @@ class UsageReader:
             return [replace(args[1], looked_up=True)]
         if name == "index_select" and args[1] == 0 and isinstance(args[2], Flow):
             self._note_lookup(args[2], first)
+        if name == "ListConstruct":
+            return [list(args)]
+        if name in _RECURRENT:
+            self._note_states(args[1:3])
         if not isinstance(first, Flow):
             return []
         if name in _COPIES:
@@ -79,6 +85,13 @@ class UsageReader:
             usage = self.usages.setdefault(flow.address, Usage())
             usage.rows = min(len(table), usage.rows or len(table))
             usage.dtype = torch.int64
+
+    def _note_states(self, args: Sequence[Any]) -> None:
+        """Only the graph can tell: on a CPU, an LSTM reads past the end of a state too small."""
+        flows = (item for arg in args for item in (arg if isinstance(arg, list) else [arg]))
+        for flow in flows:
+            if isinstance(flow, Flow) and flow.same_axes:
+                self.usages.setdefault(flow.address, Usage()).is_state = True
 
     def _note_layer(self, name: str, flow: Flow, args: Sequence[Any]) -> None:
         usage = self.usages.setdefault(flow.address, Usage())

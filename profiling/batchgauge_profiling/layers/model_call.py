@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map_only
 @dataclass(frozen=True)
 class ModelCall:
     module: torch.nn.Module
-    """A ScriptModule, or `program.module()`, already on the device."""
+    """A ScriptModule, `program.module()` or an OnnxModule, already on the device."""
     method: str = "forward"
     args: Sequence[Any] | None = None
     """None when no inputs ran, which leaves only the code to read."""
@@ -27,6 +27,8 @@ class ModelCall:
     """The devices written in the file that the loader has already replaced."""
     batch_limit: str | None = None
     """Why the sweep saw larger batches fail or be ignored."""
+    optimization: str = "default"
+    """ONNX Runtime's level, as in the config."""
 
     def fresh_inputs(self) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """Copies, since a model may change its inputs."""

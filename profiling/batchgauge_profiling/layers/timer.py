@@ -3,6 +3,7 @@
 import json
 import tempfile
 import time
+from abc import ABC, abstractmethod
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 from torch.autograd.profiler import profile, record_function
 
 from batchgauge.report import Layer, LayerPass
-from batchgauge_profiling.graph import GraphReader, read_graph
+from batchgauge_profiling.graph import GraphReader, Reader
 from batchgauge_profiling.layers.alignment import Node
 from batchgauge_profiling.layers.model_call import ModelCall
 from batchgauge_profiling.layers.nodes import nodes_of_ops
@@ -24,40 +25,26 @@ from batchgauge_profiling.layers.trace import PASS_RANGE, PassTimes, read_pass, 
 _REHEARSE_UNDER_S = 0.02
 
 
-class LayerTimer:
+class Timer(ABC):
     """Each `measure` adds one profiled pass. The figures are medians over the passes."""
 
-    def __init__(self, model_call: ModelCall, reader: GraphReader | None = None) -> None:
-        self._model_call = model_call
-        reader = reader or read_graph(model_call.module, model_call.method)
+    def __init__(self, model_call: ModelCall, reader: Reader) -> None:
+        self._model_call, self._source = model_call, reader
         with model_call.running():
             self.graph = reader.observe(*model_call.fresh_inputs())
-        self._call, self._weights = reader.with_ranges(), reader.weights
         self._passes: list[PassTimes] = []
-        self._fastest_trace: dict[str, Any] = {}
-        started = time.perf_counter()
-        self._run("warm-up")
-        self.call_s = time.perf_counter() - started
+
+    @abstractmethod
+    def measure(self) -> None: ...
+
+    @abstractmethod
+    def write_trace(self, path: Path) -> None:
+        """The least disturbed pass, as a Chrome trace for Perfetto."""
 
     @property
     def on_device(self) -> bool:
         """Whether the times are a GPU's own."""
-        return any(times.on_device for times in self._passes)
-
-    def measure(self) -> None:
-        device = "cuda" if self._model_call.device.type == "cuda" else None
-        with profile(use_kineto=True, use_device=device) as profiler:
-            if self.call_s < _REHEARSE_UNDER_S:
-                self._run("rehearsal")
-            self._run(PASS_RANGE)
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "trace.json")
-            profiler.export_chrome_trace(str(path))
-            trace = json.loads(path.read_text("utf-8", errors="replace"), strict=False)
-        times = read_pass(trace["traceEvents"])
-        self._passes.append(times)
-        if times is min(self._comparable_passes(), key=lambda times: times.total_ms):
-            self._fastest_trace = trace
+        return any(times.on_device for times in self._all_passes())
 
     def op_ms(self) -> dict[int, float]:
         passes = self._comparable_passes()
@@ -70,7 +57,7 @@ class LayerTimer:
         return tabulate(self.graph.ops, self.op_ms())
 
     def nodes(self) -> list[Node]:
-        return nodes_of_ops(self.graph.ops, self._weights)
+        return nodes_of_ops(self.graph.ops, self._source.weights)
 
     def passes(self) -> list[list[float] | None]:
         """The time of each of `nodes` in each pass. None for a pass whose records were lost."""
@@ -79,7 +66,7 @@ class LayerTimer:
             [times.op_ms.get(op.index, 0.0) for op in self.graph.ops]
             if times.on_device == on_device
             else None
-            for times in self._passes
+            for times in self._all_passes()
         ]
 
     def total_ms(self) -> float:
@@ -97,18 +84,47 @@ class LayerTimer:
             flops_per_s=flops_per_s(flops, time_ms),
         )
 
+    def _comparable_passes(self) -> list[PassTimes]:
+        """A pass whose kernel records were lost has only host times, which must not be mixed in."""
+        if not self._all_passes():
+            raise ValueError("No pass has been measured: call measure() first.")
+        on_device = self.on_device
+        return [times for times in self._all_passes() if times.on_device == on_device]
+
+    def _all_passes(self) -> list[PassTimes]:
+        return self._passes
+
+
+class LayerTimer(Timer):
+    """For a torch model."""
+
+    def __init__(self, model_call: ModelCall, reader: GraphReader) -> None:
+        super().__init__(model_call, reader)
+        self._call = reader.with_ranges()
+        self._fastest_trace: dict[str, Any] = {}
+        started = time.perf_counter()
+        self._run("warm-up")
+        self.call_s = time.perf_counter() - started
+
+    def measure(self) -> None:
+        device = "cuda" if self._model_call.device.type == "cuda" else None
+        with profile(use_kineto=True, use_device=device) as profiler:
+            if self.call_s < _REHEARSE_UNDER_S:
+                self._run("rehearsal")
+            self._run(PASS_RANGE)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "trace.json")
+            profiler.export_chrome_trace(str(path))
+            trace = json.loads(path.read_text("utf-8", errors="replace"), strict=False)
+        times = read_pass(trace["traceEvents"])
+        self._passes.append(times)
+        if times is min(self._comparable_passes(), key=lambda times: times.total_ms):
+            self._fastest_trace = trace
+
     def write_trace(self, path: Path) -> None:
-        """The least disturbed pass, as a Chrome trace for Perfetto."""
         events = relabel(self._fastest_trace["traceEvents"], self.graph.ops)
         trace = {**self._fastest_trace, "traceEvents": events, "traceName": path.name}
         path.write_text(json.dumps(trace, separators=(",", ":")), "utf-8")
-
-    def _comparable_passes(self) -> list[PassTimes]:
-        """A pass whose kernel records were lost has only host times, which must not be mixed in."""
-        if not self._passes:
-            raise ValueError("No pass has been measured: call measure() first.")
-        on_device = self.on_device
-        return [times for times in self._passes if times.on_device == on_device]
 
     def _run(self, name: str) -> None:
         with self._model_call.running():

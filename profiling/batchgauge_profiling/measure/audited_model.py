@@ -40,6 +40,7 @@ class AuditedModel:
             batch_size=point.batch_size if point else None,
             latency_ms=point.p50_latency if point else None,
             device_time_ms=point.device_time_ms if point else None,
+            optimization=task.config.export.optimization,
             retargeted=model.retargeting.devices,
             batch_limit=batch_limit,
         )

@@ -5,7 +5,7 @@ from batchgauge_profiling.audit.run import run_audit
 from batchgauge_profiling.formats import load_model
 from batchgauge_profiling.inputs.batch import make_batch
 from batchgauge_profiling.inputs.plan import Sample
-from batchgauge_profiling.layers import LayerTimer
+from batchgauge_profiling.layers import open_timer
 from batchgauge_profiling.layers.alignment import Node
 from batchgauge_profiling.layers.model_call import ModelCall
 from batchgauge_profiling.runtimes.base import Variant
@@ -23,7 +23,7 @@ class LayeredModel:
         model = load_model(variant.file, device.torch_device)
         if recipe.autocast:
             model.allow_autocast()
-        args, kwargs = (batch.tensors, {}) if variant.file.flat else batch.arguments()
+        args, kwargs = model.arguments(batch)
         self._call = ModelCall(
             module=model.module,
             method=variant.file.method,
@@ -32,9 +32,10 @@ class LayeredModel:
             device=device.torch_device,
             autocast=device.autocast_dtype if recipe.autocast else None,
             batch_size=batch_size,
+            optimization=task.config.export.optimization,
             retargeted=model.retargeting.devices,
         )
-        self._timer = LayerTimer(self._call)
+        self._timer = open_timer(self._call)
 
     def measure(self) -> None:
         """Add one profiled pass."""

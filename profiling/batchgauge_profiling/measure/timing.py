@@ -16,6 +16,8 @@ _WARMUP_BLOCK_MS = 10
 _WARMUP_BLOCKS = 10
 _WARMUP_LIMIT_MS = 3000
 _STILL_FALLING = 0.95
+_SLOW_CALL_MS = 50
+_FEWEST_IN_WINDOW = 2
 _SHORTEST_ENERGY_SPAN_MS = 500
 """NVML's energy counter moves only every 20 to 100 ms."""
 _THROTTLED_RETRIES = 3
@@ -59,7 +61,14 @@ def warm_up(stopwatch: Stopwatch, calls: int | None) -> list[float]:
     """Make `calls` calls, or by default go on until latency stops falling."""
     if calls is not None:
         return stopwatch.time(calls)
-    latencies = stopwatch.time(stopwatch.device.fewest_warmup_calls)
+    latencies = stopwatch.time(1)
+    # One slow call outlasts the rise of a device's clock, so such calls are judged one by one.
+    while min(latencies) > _SLOW_CALL_MS and len(latencies) < _WARMUP_BLOCKS:
+        latencies += stopwatch.time(1)
+        is_flat = latencies[-1] > _STILL_FALLING * latencies[-2]
+        if is_flat and sum(latencies) >= stopwatch.device.least_warmup_ms:
+            return latencies
+    latencies += stopwatch.time(max(stopwatch.device.fewest_warmup_calls - len(latencies), 0))
     block = max(2, math.ceil(_WARMUP_BLOCK_MS / max(latencies[-1], 0.01)))
     previous, spent = latencies[-1], 0.0
     for _ in range(_WARMUP_BLOCKS):
@@ -122,9 +131,12 @@ def time_windows(stopwatch: Stopwatch, config: Config) -> Windows:
     windows: list[list[float]] = []
     discarded: list[int] = []
 
-    def add_window(calls: int, least_ms: float) -> None:
+    def add_window(calls: int, least_ms: float, most_ms: float | None = None) -> None:
         while True:
-            window = stopwatch.time(calls)
+            window = stopwatch.time(calls if most_ms is None else min(calls, _FEWEST_IN_WINDOW))
+            if most_ms is not None:
+                fitting = round(most_ms / max(min(window), 1e-6))
+                window += stopwatch.time(max(min(calls, fitting) - len(window), 0))
             while (elapsed_ms := sum(window)) < least_ms:
                 window += stopwatch.time(math.ceil(len(window) * (least_ms / elapsed_ms - 1)))
             reading = device.read()
@@ -139,7 +151,7 @@ def time_windows(stopwatch: Stopwatch, config: Config) -> Windows:
         return Windows(windows, readings, 1, True, sum(discarded))
     size, kept = config.window_size, config.stabilization_windows
     for _ in range(config.max_trials):
-        add_window(size, device.least_measured_ms / kept)
+        add_window(size, device.least_measured_ms / kept, config.max_window_ms)
         if is_stable([fmean(window) for window in windows], config):
             return Windows(windows, readings, kept, True, sum(discarded))
     return Windows(windows, readings, len(windows), False, sum(discarded))

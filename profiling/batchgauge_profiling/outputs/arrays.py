@@ -19,6 +19,8 @@ def flatten(outputs: object, name: str = "") -> dict[str, Any]:
         items = outputs.items() if isinstance(outputs, dict) else enumerate(outputs)
         parts = (flatten(item, f"{name}/{key}") for key, item in items)
         return {path: leaf for part in parts for path, leaf in part.items()}
+    if isinstance(outputs, np.ndarray) and outputs.dtype.hasobject:
+        return {}  # An ONNX model's strings, such as class names.
     return {name: outputs} if isinstance(outputs, torch.Tensor | np.ndarray | int | float) else {}
 
 

@@ -18,8 +18,8 @@ from batchgauge.errors import ModelError
 from batchgauge.report import Notice
 from batchgauge_profiling.failures import MISSING_LIBRARY, gist
 from batchgauge_profiling.fixes.base import Recipe
-from batchgauge_profiling.formats.onnx.exporting import input_names
-from batchgauge_profiling.graph.onnx_module import CPU, CUDA, LEVELS
+from batchgauge_profiling.formats.onnx.exporting import feeds, input_names
+from batchgauge_profiling.graph.onnx.module import CPU, CUDA, LEVELS
 from batchgauge_profiling.inputs.batch import Batch
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.runtimes.base import Call, Runtime, Variant
@@ -159,12 +159,7 @@ class OnnxRuntime(Runtime):
         return list(self._session.get_outputs())
 
     def feeds(self, batch: Batch) -> dict[str, torch.Tensor]:
-        """An export drops the inputs that it never reads; a `.nav` names them in its own way."""
-        wanted = [each.name for each in self._session.get_inputs()]
-        given = dict(zip(input_names(batch.sample), batch.tensors, strict=True))
-        if set(wanted) <= set(given):
-            return {name: given[name] for name in wanted}
-        return dict(zip(wanted, batch.tensors, strict=True))
+        return feeds([each.name for each in self._session.get_inputs()], batch)
 
     def notices(self) -> list[Notice]:
         if not self._placement_unknown:

@@ -4,7 +4,7 @@ import os
 
 from batchgauge.config.runners import Runner
 from batchgauge.config.schema import Config
-from batchgauge_profiling.graph.onnx_module import CUDA
+from batchgauge_profiling.graph.onnx.module import CUDA
 from batchgauge_profiling.runtimes.base import Variant
 from batchgauge_profiling.runtimes.onnx_runtime import OnnxRuntime
 from batchgauge_profiling.system.devices import Device

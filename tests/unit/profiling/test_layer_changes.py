@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from batchgauge.audit import Finding
-from batchgauge_profiling.layers import LayerTimer, alignment
+from batchgauge_profiling.layers import alignment, open_timer
 from batchgauge_profiling.layers.alignment import Node, align
 from batchgauge_profiling.layers.changes import Profile, layer_changes, new_findings
 from batchgauge_profiling.layers.model_call import ModelCall
@@ -28,7 +28,7 @@ def timed(nodes, seed=0, slower=None, pairs=5):
 
 
 def nodes_of(format, module):
-    return LayerTimer(ModelCall(saved_as(format, module.eval(), IMAGE), args=[IMAGE])).nodes()
+    return open_timer(ModelCall(saved_as(format, module.eval(), IMAGE), args=[IMAGE])).nodes()
 
 
 def changes(format, old, new):

@@ -171,3 +171,20 @@ def test_saturation_ends_an_open_sweep(throughputs, settings, flags):
         if saturation.ends_sweep:
             break
     assert seen == flags
+
+
+@pytest.mark.parametrize(("latency", "calls"), [(1, 25), (16, 25), (100, 4), (900, 2)])
+def test_a_slow_model_gets_fewer_calls_in_a_window(latency, calls):
+    windows = time_windows(stopwatch(itertools.repeat(latency)), Config(max_window_ms=400))
+    assert ([len(window) for window in windows.latencies_ms], windows.stable) == ([calls] * 3, True)
+
+
+def test_a_slow_model_warms_up_call_by_call():
+    assert warm_up(stopwatch([900, 300, 200, 199, 1]), None) == pytest.approx([900, 300, 200, 199])
+    assert len(warm_up(stopwatch(itertools.chain([900], itertools.repeat(1))), None)) > 10
+
+
+def test_a_sweep_stays_in_the_range_that_the_file_declares():
+    assert planned_sizes(Config(), 3, 3, 20) == [3, 6, 12, 20]
+    assert planned_sizes(Config(max_batch_size=8), 3, 3, 20) == [3, 6, 8]
+    assert planned_sizes(Config(batch_sizes=[1, 4]), 3, 3, 20) == [1, 4]

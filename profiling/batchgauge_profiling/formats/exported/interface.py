@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from batchgauge_profiling.inputs.interface import FreeAxes, FreeAxis, Interface
 from batchgauge_profiling.inputs.plan import Address, leaves_of
@@ -78,7 +79,7 @@ def _usages(program: ExportedProgram, addresses: list[Address]) -> dict[Address,
     known.update(zip(user_inputs(program), map(Flow, addresses), strict=False))
     for node in program.graph.nodes:
         if node.op == "call_function":
-            args = [known.get(a) if isinstance(a, torch.fx.Node) else a for a in node.args]
+            args: Any = pytree.tree_map_only(torch.fx.Node, known.get, list(node.args))
             name = getattr(node.target, "__name__", "").partition(".")[0]
             if outputs := reader.step("__getitem__" if name == "getitem" else name, args, 1):
                 known[node] = outputs[0]

@@ -3,6 +3,7 @@
 import importlib
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -23,7 +24,7 @@ from batchgauge_profiling.formats.base import (
 from batchgauge_profiling.formats.exported import ProgramModel
 from batchgauge_profiling.formats.onnx import exporting
 from batchgauge_profiling.formats.onnx.interface import onnx_interface
-from batchgauge_profiling.graph.onnx_module import OnnxModule
+from batchgauge_profiling.graph.onnx.module import OnnxModule
 from batchgauge_profiling.inputs.batch import Batch
 from batchgauge_profiling.inputs.interface import Interface
 from batchgauge_profiling.system.environment import require
@@ -45,6 +46,9 @@ class OnnxModel(LoadedModel):
 
     def state(self) -> State:
         return {}
+
+    def arguments(self, batch: Batch) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        return list(exporting.feeds(list(self.module.file.inputs), batch).values()), {}
 
     def weights(self) -> Weights:
         """Scalars, shapes and indices count in bytes, but not as parameters."""

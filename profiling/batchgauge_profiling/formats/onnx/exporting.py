@@ -27,6 +27,14 @@ def input_names(sample: Sample) -> list[str]:
     return [f"{name}_{index}" if name.isdecimal() else name for index, name in enumerate(names)]
 
 
+def feeds(wanted: list[str], batch: Batch) -> dict[str, torch.Tensor]:
+    """An export drops the inputs that it never reads; a `.nav` names them in its own way."""
+    given = dict(zip(input_names(batch.sample), batch.tensors, strict=True))
+    if set(wanted) <= set(given):
+        return {name: given[name] for name in wanted}
+    return dict(zip(wanted, batch.tensors, strict=True))
+
+
 def output_names(model: LoadedModel, batch: Batch) -> list[str]:
     """The model's own keys, or else `output`, or `output_0` and so on."""
     taken, names = set(input_names(batch.sample)), []

@@ -7,7 +7,7 @@ import torch
 from batchgauge.errors import ModelError
 from batchgauge.packages.formats.onnx_scan import axis_name
 from batchgauge.quoting import quoted
-from batchgauge_profiling.graph.onnx_file import OnnxFile, Tensor
+from batchgauge_profiling.graph.onnx.file import OnnxFile, Tensor
 from batchgauge_profiling.inputs.interface import FreeAxis, Interface
 from batchgauge_profiling.inputs.plan import Address
 from batchgauge_profiling.inputs.signature import example_signature

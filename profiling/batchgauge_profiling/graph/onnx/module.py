@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from batchgauge_profiling.graph.onnx_file import OnnxFile
+from batchgauge_profiling.graph.onnx.file import OnnxFile
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 LEVELS = {
@@ -24,11 +24,10 @@ class OnnxModule(nn.Module):
     def __init__(self, path: Path, device: torch.device) -> None:
         super().__init__()
         self.file, self.device = OnnxFile.read(path), device
-        self.optimization = "default"
-        self.session: Any = self.open(path, self.optimization)
+        self.session: Any = self.open(path, "default")
 
     def forward(self, *tensors: torch.Tensor) -> dict[str, Any]:
-        self.session = self.session or self.open(self.file.path, self.optimization)
+        self.session = self.session or self.open(self.file.path, "default")
         outputs = self.session.run(None, self.feeds(tensors))
         return dict(zip(self.file.outputs, outputs, strict=True))
 

@@ -1,0 +1,1 @@
+"""An ONNX file: its graph as plain data, a module that runs it, and its operators."""
