@@ -21,7 +21,7 @@ RUN apt-get update \
 ARG ONNX_RUNTIME=onnxruntime-gpu
 RUN --mount=from=wheel,source=/wheel,target=/wheel \
     pip install --constraint /wheel/constraints.txt \
-    "$(echo /wheel/*.whl)[worker]" onnx onnxscript "$ONNX_RUNTIME"
+    "$(echo /wheel/*.whl)[worker,transformers]" onnx onnxscript "$ONNX_RUNTIME"
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER batchgauge
 CMD ["worker", "--device", "cuda:0"]

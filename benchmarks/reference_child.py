@@ -6,6 +6,7 @@ loop on the CPU, and answers with one point.
 
 import statistics
 import time
+from pathlib import Path
 
 import torch
 
@@ -26,12 +27,16 @@ def run(request: Request, emit: Emit) -> None:
         return child.run(request, emit)
     if config.threads:
         torch.set_num_threads(config.threads)
-    model = torch.jit.load(request.package.path)
     assert config.inputs and config.inputs[0].shape
     x = torch.randn([int(size) for size in config.inputs[0].shape])
-    with torch.inference_mode():
-        _bare_loop(model, x, 200)
-        latencies = _bare_loop(model, x, config.stabilization_windows * config.window_size)
+    calls = config.stabilization_windows * config.window_size
+    if config.target_formats == ["onnx"]:
+        latencies = _bare_onnx_loop(request.package.path, x.numpy(), 200 + calls)[200:]
+    else:
+        model = torch.jit.load(request.package.path)
+        with torch.inference_mode():
+            _bare_loop(model, x, 200)
+            latencies = _bare_loop(model, x, calls)
     point = Point(
         model="torchscript",
         runner="plain",
@@ -50,5 +55,19 @@ def _bare_loop(model: torch.nn.Module, x: torch.Tensor, calls: int) -> list[floa
     for _ in range(calls):
         start = time.perf_counter()
         model(x)
+        seconds.append(time.perf_counter() - start)
+    return [1000 * elapsed for elapsed in seconds]
+
+
+def _bare_onnx_loop(path: Path, x: object, calls: int) -> list[float]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(path, options)
+    feeds, seconds = {session.get_inputs()[0].name: x}, []
+    for _ in range(calls):
+        start = time.perf_counter()
+        session.run(None, feeds)
         seconds.append(time.perf_counter() - start)
     return [1000 * elapsed for elapsed in seconds]

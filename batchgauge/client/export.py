@@ -109,7 +109,7 @@ def _named_leaves(module: nn.Module, arguments: _Arguments) -> dict[str, Any]:
         names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
     names += [f"arg{index}" for index in range(len(names), len(args))]
     leaves, _ = pytree.tree_flatten_with_path(dict(zip(names, args, strict=False)) | kwargs)
-    return {".".join(str(*vars(key).values()) for key in path): leaf for path, leaf in leaves}
+    return {".".join(pytree.keystr((key,)).strip(".[']") for key in path): x for path, x in leaves}
 
 
 def with_parameters(base: _Class, names: Sequence[str]) -> _Class:

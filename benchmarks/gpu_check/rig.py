@@ -1,5 +1,6 @@
 """What a step works with: the running service, the device, and the record of what it saw."""
 
+import importlib.util
 import json
 import multiprocessing
 import os
@@ -87,6 +88,11 @@ class Rig(ExitStack):
     def require_gpu(self) -> None:
         if self.kind != "cuda":
             raise StepSkipped("It needs a GPU.")
+
+    def require_libraries(self, *names: str) -> None:
+        """The worker runs in this process's environment."""
+        if missing := [name for name in names if not importlib.util.find_spec(name)]:
+            raise StepSkipped(f"It needs {' and '.join(missing)}.")
 
     def submit(self, path: Path, config: dict[str, Any], **files: Any) -> RemoteJob:
         """A job that has ended, in whichever way."""

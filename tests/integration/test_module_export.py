@@ -38,7 +38,7 @@ class Checked(Scores):
 
 class Branches(nn.Module):
     def forward(self, x):
-        return x * 2 if x.sum() > 0 else x - 1
+        return x * 2 if x.sum() > 0 else x - 3
 
 
 @pytest.mark.parametrize(("kind", "verb"), [(Scores, "Exported"), (Checked, "Traced")])

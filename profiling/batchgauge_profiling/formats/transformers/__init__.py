@@ -1,5 +1,6 @@
 """Build a Transformers folder's model, and export it as a program. No code of the folder's runs."""
 
+import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,6 +44,8 @@ def build(task: Task, config_file: Path) -> tuple[ModelFile, list[Notice]]:
 
 def _load(folder: Path, notices: list[Notice]) -> Any:
     transformers = import_transformers("A Transformers folder")
+    if transformers.__version__.startswith("4."):
+        _make_masks_exportable()
     saved = read_json(folder / "config.json")
     if saved["model_type"] not in transformers.CONFIG_MAPPING:
         has_code = " Its folder's own code is never run." if "auto_map" in saved else ""
@@ -79,6 +82,13 @@ def _load(folder: Path, notices: list[Notice]) -> Any:
         notices.append(Notice(code="encoder_only", message=message))
         return model.get_encoder().eval()
     return model.eval()
+
+
+def _make_masks_exportable() -> None:
+    """Version 4 builds causal masks with vmap, which a saved program can't hold."""
+    masking: Any = importlib.import_module("transformers.masking_utils")
+    plain = importlib.import_module("transformers.integrations.executorch").sdpa_mask_without_vmap
+    masking.ALL_MASK_ATTENTION_FUNCTIONS["sdpa"] = masking.sdpa_mask = plain
 
 
 @contextmanager
