@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from batchgauge.packages.wrong_file import HEAD_BYTES, by_head
 from batchgauge.quoting import listed
 
 MOST_BYTES = 64 * MIB
+_JSON_START = re.compile(r'\[?\s*\{\s*"|[\[{]$')
 _FORMS = (
     "Save it as UTF-8: a .txt with a row on each line, or a .jsonl with lines such as "
     '{"text": "a query", "text_pair": "a passage", "label": 1}.'
@@ -63,7 +65,9 @@ def read_rows(path: Path) -> list[TextRow]:
         raise _invalid("The file is neither UTF-8 text, an .npz nor a .safetensors file.") from None
     if not lines:
         raise _invalid("The text has no rows.")
-    if not lines[0][1].startswith(("{", "[{")) and lines[0][1] != "[":
+    # JSON lines under a comment or a heading must not pass for plain text.
+    is_json = [bool(_JSON_START.match(line)) for _, line in lines]
+    if not is_json[0] and 2 * sum(is_json) < len(lines):
         return [TextRow(line) for _, line in lines]
     return list(_json_rows(lines))
 

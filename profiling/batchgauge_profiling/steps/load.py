@@ -17,6 +17,8 @@ class LoadStep(Step):
         if job.task.dataset:
             print(f"The dataset has {len(job.dataset):,} rows.")  # Or raises, before any timing.
         files = [sample.name for sample in job.request.samples]
+        if trial.task.samples != job.task.samples:
+            files = []  # Text is regrouped by length, so a sample is no longer a file.
         job.recorder.sample_names = sample_names(trial.samples, job.task.config, files)
         samples = {
             sample.id: {plan.name: list(plan.shape) for plan in sample.tensors}

@@ -174,6 +174,7 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, end, encoding):
         ("café".encode("cp1252"), "UTF-8"),
         ("café".encode("utf-16"), "UTF-8"),
         (b'{"text": "a"}\n{"text": ', "Line 2 is not"),
+        (b'// export\n{"text": "a"}', "Line 1 is not"),
         (b'{"sentence": "a"}', "Its keys: `sentence`"),
         (b'{"text": "\\ud800"}', "no string"),
         (b'{"text": "a", "label": NaN}', "neither a number"),
