@@ -20,7 +20,18 @@ inputs:
   baseline:
     description: A model file to compare with.
   baseline-branch:
-    description: Compare with this name's newest succeeded job on this branch.
+    description: Compare with this name's last succeeded job on this branch, of another commit.
+  baseline-owner:
+    description: Take the baseline only from this owner's jobs.
+  baseline-passing:
+    description: With `true`, skip baselines whose gate failed, until they are accepted.
+    default: "false"
+  comment:
+    description: With `true`, keep the report in a comment. With `on-failure`, start one only when the gate fails.
+    default: "false"
+  github-token:
+    description: For the comment. It needs the permission to write to pull requests.
+    default: ${{ github.token }}
   max-slowdown:
     description: The slowdown that fails the gate, in percent.
   args:
@@ -36,6 +47,12 @@ outputs:
   job-id:
     description: The job's id.
     value: ${{ steps.submit.outputs.job-id }}
+  job-url:
+    description: The job's page.
+    value: ${{ steps.submit.outputs.job-url }}
+  baseline-commit:
+    description: The baseline's commit. Empty if it is unknown.
+    value: ${{ steps.submit.outputs.baseline-commit }}
   reports:
     description: A folder with report.md, junit.xml and bencher.json.
     value: ${{ steps.submit.outputs.reports }}
@@ -43,8 +60,10 @@ outputs:
 runs:
   using: composite
   steps:
+    # The workflow's own Python stays on its PATH. Ours finds its shared library by itself only on
+    # GitHub's runners, so each step below names that library's folder.
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v6
       with:
         python-version: "3.12"
         update-environment: false
@@ -54,6 +73,7 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/*/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         "$PYTHON" -m venv "$RUNNER_TEMP/batchgauge"
         "$RUNNER_TEMP/batchgauge/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
 
@@ -62,6 +82,7 @@ runs:
       id: submit
       shell: bash
       env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
         BATCHGAUGE_URL: ${{ inputs.url }}
         BATCHGAUGE_TOKEN: ${{ inputs.token }}
         MODEL: ${{ inputs.model }}
@@ -69,10 +90,15 @@ runs:
         NAME: ${{ inputs.name }}
         BASELINE: ${{ inputs.baseline }}
         BASELINE_BRANCH: ${{ inputs.baseline-branch }}
+        BASELINE_OWNER: ${{ inputs.baseline-owner }}
+        BASELINE_PASSING: ${{ inputs.baseline-passing }}
+        COMMENT: ${{ inputs.comment }}
+        GITHUB_TOKEN: ${{ inputs.github-token }}
         MAX_SLOWDOWN: ${{ inputs.max-slowdown }}
         ARGS: ${{ inputs.args }}
         FAIL_ON_INCONCLUSIVE: ${{ inputs.fail-on-inconclusive }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/*/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         reports=$(mktemp -d "$RUNNER_TEMP/batchgauge-reports.XXXXXX")
         echo "reports=$reports" >> "$GITHUB_OUTPUT"
         flags=(
@@ -83,8 +109,12 @@ runs:
           ${NAME:+"--name=$NAME"}
           ${BASELINE:+"--baseline=$BASELINE"}
           ${BASELINE_BRANCH:+"--baseline-branch=$BASELINE_BRANCH"}
+          ${BASELINE_OWNER:+"--baseline-owner=$BASELINE_OWNER"}
           ${MAX_SLOWDOWN:+"--max-slowdown=$MAX_SLOWDOWN"}
         )
+        if [ "$BASELINE_PASSING" = true ]; then flags+=(--baseline-passing); fi
+        if [ "$COMMENT" = true ]; then flags+=(--comment); fi
+        if [ "$COMMENT" = on-failure ]; then flags+=(--comment-on-failure); fi
         while IFS= read -r line; do
           if [ -n "$line" ]; then flags+=("$line"); fi
         done <<< "$ARGS"

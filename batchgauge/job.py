@@ -1,7 +1,7 @@
 """Jobs and workers, as the API returns them."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
@@ -45,6 +45,12 @@ class Job(Record):
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    commit_time: datetime | None = Field(
+        None, description="When its commit was first submitted, which orders a branch."
+    )
+    baseline_commit: str | None = None
+    accepted_at: datetime | None = None
+    accepted_by: str | None = None
 
     @property
     def ended(self) -> bool:
@@ -57,13 +63,17 @@ class JobQuery(Record):
     status: JobStatus | None = None
     name: str | None = None
     branch: str | None = None
-    commit: str | None = None
+    commit: str | None = Field(default=None, description="A commit, or its first characters.")
     owner: str | None = None
+    verdict: Verdict | None = None
+    label: list[Annotated[str, Field(pattern="=")]] = Field(
+        default=[], max_length=10, description="KEY=VALUE. Repeat it for jobs that have them all."
+    )
     limit: int = Field(default=50, ge=1, le=1000)
     page_token: str | None = None
 
-    def filters(self) -> dict[str, str | None]:
-        return self.model_dump(exclude={"limit", "page_token"})
+    def labels(self) -> list[tuple[str, str]]:
+        return [(key, value) for key, _, value in (text.partition("=") for text in self.label)]
 
 
 class JobPage(Record):

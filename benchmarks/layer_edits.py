@@ -5,12 +5,13 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from harness.edits import FORMATS, KINDS, edited, save
+from harness.edits import FORMATS, IMAGE, KINDS, edited, save
 from harness.networks import QUICK
 from harness.profiler import open_profiler
 
 # The verdict is not under test. A pass also gives the layers the least time.
 CONFIG = QUICK | {"batch_sizes": [1], "gate": {"max_slowdown_percent": 10_000}}
+CONFIG["inputs"] = [{"shape": list(IMAGE.shape)}]  # A frozen file records no example.
 
 
 def main() -> None:

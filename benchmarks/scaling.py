@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from hashlib import md5
 from pathlib import Path
 from statistics import median
 
@@ -16,6 +17,7 @@ import sqlalchemy as sa
 
 from batchgauge_store.db import tables
 from batchgauge_store.db.database import disable_timeouts
+from batchgauge_store.db.digests import digest
 from batchgauge_store.queue import attempts
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
@@ -38,7 +40,8 @@ def multiply(store: Store, job_id: str, count: int) -> None:
         "job_id": text("c", n),
         "name": text("model-", n % 50),
         "owner": text("owner-", n % 20),
-        "commit": text("", n),
+        "commit": sa.func.md5(text("", n)),
+        "verdict": sa.case((n % 100 == 0, "fail"), else_="pass"),
     }
     with store.database.write() as connection:
         disable_timeouts(connection)
@@ -51,6 +54,14 @@ def multiply(store: Store, job_id: str, count: int) -> None:
             original = table.c.get("job_id", tables.jobs.c.id) == job_id
             rows = sa.select(*copies).select_from(table.join(n.table, sa.true())).where(original)
             connection.execute(sa.insert(table).from_select(columns, rows))
+        labels = tables.job_labels
+        # One label that the newest jobs lack, and one that every tenth job has.
+        for label, rows in (
+            ("old", tables.jobs.c.number <= 100),
+            ("a", tables.jobs.c.number % 10 == 0),
+        ):
+            chosen = sa.select(sa.literal(digest("team", label)), tables.jobs.c.number).where(rows)
+            connection.execute(sa.insert(labels).from_select(list(labels.c), chosen))
     with store.database.read() as connection:
         connection.exec_driver_sql("ANALYZE")
 
@@ -94,6 +105,13 @@ _STEPS = {
     "the first page of /jobs": lambda at: at.get("/jobs"),
     "a deep page of /jobs": lambda at: at.get(f"/jobs?page_token={at.some_job()}"),
     "a page of /jobs?name=": lambda at: at.get("/jobs?name=model-7"),
+    "a page of /jobs?verdict=": lambda at: at.get("/jobs?verdict=fail"),
+    "a page of /jobs?label=": lambda at: at.get("/jobs?label=team=a"),
+    "a page of an old label": lambda at: at.get("/jobs?label=team=old"),
+    "a commit's prefix": lambda at: at.get(
+        f"/jobs?commit={md5(b'%d' % at.some_job()).hexdigest()[:7]}"
+    ),
+    "a prefix of one character": lambda at: at.get("/jobs?commit=a"),
     "one job's results": lambda at: at.get(f"/jobs/c{at.some_job()}/results"),
 }
 

@@ -68,6 +68,19 @@ def api(tmp_path: Path) -> Iterator[Api]:
         yield client
 
 
+@pytest.fixture
+def api_on_each_database(database_url: str, tmp_path: Path) -> Iterator[Api]:
+    settings = Settings(
+        data_dir=tmp_path / "data",
+        database_url=database_url,
+        default_device="cpu",
+        webhook_retry_s=0.02,
+    )
+    upgrade(database_url)
+    with serving(settings) as client:
+        yield client
+
+
 @pytest.fixture(scope="session")
 def profiler(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Profiler]:
     """The real child on the CPU, with no service around it."""

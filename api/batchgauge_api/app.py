@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from batchgauge_api import dashboard, openapi, problems
-from batchgauge_api.routes import artifacts, events, history, jobs, outcomes, service
+from batchgauge_api.routes import artifacts, events, history, jobs, outcomes, service, webhooks
 from batchgauge_api.security.access import AUTHENTICATED
 from batchgauge_api.security.origin_check import OriginCheck
 from batchgauge_api.watcher import Watcher
@@ -35,7 +35,7 @@ def create_app(settings: Settings) -> FastAPI:
 
     problems.install(app)
     app.include_router(service.open_router, responses=openapi.PROBLEMS)
-    for feature in (jobs, outcomes, events, artifacts, history, service):
+    for feature in (jobs, outcomes, events, artifacts, history, webhooks, service):
         app.include_router(feature.router, dependencies=[AUTHENTICATED], responses=openapi.PROBLEMS)
     dashboard.install(app)
 

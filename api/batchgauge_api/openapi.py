@@ -5,10 +5,13 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from batchgauge.webhook import NewWebhook
 from batchgauge_api import problems
 from batchgauge_api.submit.forms import JobRequest
+from batchgauge_api.submit.rerun import RerunRequest
 from batchgauge_store.queue.jobs import Progress
 
 Responses = dict[int | str, dict[str, Any]]
@@ -78,6 +81,12 @@ SUBMISSION = {
 }
 
 
+def json_body(model: type[BaseModel], *, required: bool = True) -> dict[str, Any]:
+    schema = {"$ref": _REF.format(model=model.__name__)}
+    content = {"application/json": {"schema": schema}}
+    return {"requestBody": {"required": required, "content": content}}
+
+
 def also(*media_types: str) -> Responses:
     return {200: {"content": {kind: {"schema": {"type": "string"}} for kind in media_types}}}
 
@@ -89,7 +98,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
         summary="Profile, audit and gate PyTorch models on your own GPUs.",
         routes=app.routes,
     )
-    models = (JobRequest, problems.ProblemDetails, Progress)
+    models = (JobRequest, RerunRequest, NewWebhook, problems.ProblemDetails, Progress)
     _, unseen = models_json_schema([(model, "validation") for model in models], ref_template=_REF)
     components = description["components"]
     components["schemas"] = dict(sorted((components["schemas"] | unseen["$defs"]).items()))

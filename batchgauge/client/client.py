@@ -151,11 +151,14 @@ class Client:
         owner: str | None = None,
         limit: int = 50,
         page_token: str | None = None,
+        verdict: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> JobPage:
-        """A page of jobs, newest first."""
+        """A page of jobs, newest first. `commit` may be a prefix."""
         query = {"status": status, "name": name, "branch": branch, "commit": commit, "owner": owner}
-        query |= {"limit": str(limit), "page_token": page_token}
-        params = {key: value for key, value in query.items() if value is not None}
+        query |= {"limit": str(limit), "page_token": page_token, "verdict": verdict}
+        params: dict[str, Any] = {key: value for key, value in query.items() if value is not None}
+        params["label"] = [f"{key}={value}" for key, value in (labels or {}).items()]
         return self._connection.record(JobPage, "GET", "/jobs", params=params)
 
     def workers(self) -> list[Worker]:
@@ -229,6 +232,22 @@ class RemoteJob:
         route = f"{self._route}/cancel"
         self.state = self._connection.record(Job, "POST", route, retry_s=retry_s, timeout=_ANSWER_S)
         return self
+
+    def accept(self) -> Self:
+        """Let it be a `passing` baseline though its gate failed, and restart the drift."""
+        self.state = self._connection.record(Job, "POST", f"{self._route}/accept")
+        return self
+
+    def rerun(self, config: Mapping[str, Any] | _File | None = None) -> "RemoteJob":
+        """A new job on this one's stored files. `config` holds the keys to change."""
+        job = self._connection.record(
+            Job,
+            "POST",
+            f"{self._route}/rerun",
+            json={"config": load_settings(config)},
+            headers={"Idempotency-Key": uuid.uuid4().hex},
+        )
+        return RemoteJob(self._connection, job)
 
     def results(self, *, partial: bool = False) -> ProfilingResults:
         """Waits for the job. With `partial` it gives at once whatever was measured."""

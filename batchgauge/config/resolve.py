@@ -37,7 +37,7 @@ def resolve_config(
     limits: Limits = DEFAULT_LIMITS,
 ) -> Config:
     """The config with nothing left to defaults. Resolving the result again changes nothing."""
-    if config.baseline and config.baseline.branch and config.name is None:
+    if config.baseline and not config.baseline.job and config.name is None:
         raise _invalid(
             "A branch baseline needs an explicit `name`, since many models are called model.pt.",
             "Set `name` to that of the jobs on the branch.",

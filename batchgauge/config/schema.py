@@ -151,14 +151,19 @@ class Baseline(Section):
     """An earlier job whose model is measured again beside this one."""
 
     branch: Annotated[str, Field(min_length=1, max_length=500), _TEXT] | None = Field(
-        None, description="The newest succeeded job of this `name` with this `branch` label."
+        None, description="This `name`'s last succeeded job on the branch, of another commit."
     )
     job: _Name | None = Field(None, description="A job's id.")
+    commit: Annotated[str, Field(min_length=1, max_length=500), _TEXT] | None = Field(
+        None, description="The newest succeeded job of this `name` and commit, or its prefix."
+    )
+    owner: _Name | None = Field(None, description="Only this owner's jobs. Default: anyone's.")
+    passing: bool = Field(False, description="Skip jobs whose gate failed, until accepted.")
 
     @model_validator(mode="after")
     def _names_one(self) -> Self:
-        if (self.branch is None) == (self.job is None):
-            raise ValueError("give exactly one of `branch` and `job`")
+        if (self.branch is None and self.commit is None) == (self.job is None):
+            raise ValueError("give exactly one of `branch` and `job`, or a `commit` without `job`")
         return self
 
 

@@ -27,7 +27,8 @@ __all__ = [
 @dataclass(frozen=True)
 class ReportFormat:
     media_type: str
-    render: Callable[[Job, Report, Audit | None], str]
+    render: Callable[[Job, Report, Audit | None, str | None], str]
+    """Its last argument is the address of the job's page."""
 
 
 REPORT_FORMATS = {

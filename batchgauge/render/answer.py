@@ -31,11 +31,17 @@ def headline(job: Job, report: Report, audit: Audit | None) -> str:
         return _sentence(_state(job))
     if report.serving:
         return _sentence(_verdict(report), serving_answer(report.serving))
-    return _sentence(_verdict(report), _speed(report), *_caveats(report), _advice(report, audit))
+    return _sentence(
+        _verdict(report),
+        _identical(report),
+        _speed(report),
+        *_caveats(report),
+        _advice(report, audit),
+    )
 
 
 def verdict_sentence(report: Report) -> str:
-    return _sentence(_verdict(report) or "the job had no gate")
+    return _sentence(_verdict(report) or "the job had no gate", _identical(report))
 
 
 def gate_notice(job: Job, report: Report) -> str | None:
@@ -111,6 +117,16 @@ def _verdict(report: Report) -> str | None:
     if verdict == "pass" and len(deciding) > 1:
         return f"{outcome} all {len(deciding):,} checks"
     return f"{outcome}: {_quoted(deciding[0].message)}" if deciding else outcome
+
+
+def _identical(report: Report) -> str | None:
+    if (
+        report.comparison
+        and report.model
+        and report.comparison.baseline_sha256 == report.model.sha256
+    ):
+        return "the model and its baseline are identical files"
+    return None
 
 
 def _slowdown(worst: ComparedPoint, comparison: Comparison) -> str:

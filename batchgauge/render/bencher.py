@@ -12,7 +12,7 @@ _NS_IN_MS = 1e6
 _PART_LIMIT = 64
 
 
-def bencher_report(job: Job, report: Report, audit: Audit | None) -> str:
+def bencher_report(job: Job, report: Report, audit: Audit | None, url: str | None = None) -> str:
     """One benchmark for each measured point, named alike in every job of the same model."""
     benchmarks = {_name(job, point): _measures(point) for point in report.points if point.measured}
     return json.dumps(benchmarks, indent=2) + "\n"

@@ -33,7 +33,7 @@ class _Case:
     seconds: float = 0
 
 
-def junit_report(job: Job, report: Report, audit: Audit | None) -> str:
+def junit_report(job: Job, report: Report, audit: Audit | None, url: str | None = None) -> str:
     cases = [_job_case(job, report, audit), *_gate_cases(report), *_sweep_cases(report)]
     name = one_line(job.name, 200)
     elapsed = job.finished_at - job.started_at if job.started_at and job.finished_at else None
@@ -48,9 +48,13 @@ def junit_report(job: Job, report: Report, audit: Audit | None) -> str:
 
     properties = ElementTree.SubElement(suite, "properties")
     facts = {"job": job.id, "device": report.environment.device_name}
+    facts |= {key: v for key, v in (("url", url), ("baseline_commit", job.baseline_commit)) if v}
     for key, value in (facts | {f"labels.{k}": v for k, v in job.labels.items()}).items():
         ElementTree.SubElement(properties, "property", name=printable(key), value=printable(value))
-    suite.extend([_element(case, name) for case in cases])
+    # Few CI systems show properties, and all show a failed case's text.
+    links = [job.baseline_commit and f"Baseline: {job.baseline_commit}", url]
+    footer = "".join(f"\n{line}" for line in links if line)
+    suite.extend([_element(case, name, footer) for case in cases])
 
     ElementTree.indent(root)
     body = ElementTree.tostring(root, encoding="unicode")
@@ -93,7 +97,7 @@ def _figures(point: Point) -> str:
     )
 
 
-def _element(case: _Case, suite: str) -> ElementTree.Element:
+def _element(case: _Case, suite: str, footer: str) -> ElementTree.Element:
     element = ElementTree.Element(
         "testcase",
         classname=f"{suite}.{case.group}",
@@ -101,7 +105,7 @@ def _element(case: _Case, suite: str) -> ElementTree.Element:
         time=f"{case.seconds:.6f}",
     )
     detail = ElementTree.SubElement(element, case.problem or "system-out")
-    detail.text = printable(case.detail)
+    detail.text = printable(case.detail + footer * (case.group != "profile"))
     if case.problem:
         detail.set("message", one_line(case.detail, 300))
     if case.problem in ("failure", "error"):

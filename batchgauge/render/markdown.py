@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
+from urllib.parse import quote
 
 from batchgauge.audit import Audit
 from batchgauge.job import Job
@@ -25,10 +26,12 @@ _MARKS = {
 }
 
 
-def markdown_report(job: Job, report: Report, audit: Audit | None) -> str:
+def markdown_report(job: Job, report: Report, audit: Audit | None, url: str | None = None) -> str:
     # Every table is cut to the same length, the longest that lets the whole fit.
     for rows in (40, 20, 10, 5, 2, 0):
-        document = "\n\n".join(_parts(job, report, audit, rows)) + "\n"
+        document = (
+            "\n\n".join([*_parts(job, report, audit, rows), _footer(job, report, url)]) + "\n"
+        )
         if len(document.encode()) <= MAX_BYTES:
             break
     return document
@@ -52,7 +55,6 @@ def _parts(job: Job, report: Report, audit: Audit | None, rows: int) -> Iterator
             if section.folded
             else f"### {title}\n\n{body}"
         )
-    yield _footer(job, report)
 
 
 def _body(section: Section, most: int) -> Iterator[str]:
@@ -94,12 +96,13 @@ def _cell(cell: Cell) -> str:
     return f"{main} ({note})" if main and note else main or note
 
 
-def _footer(job: Job, report: Report) -> str:
+def _footer(job: Job, report: Report, url: str | None) -> str:
     environment = report.environment
     torch = environment.versions.get("torch")
     facts = [
-        f"Job {code(job.id)}",
+        f"[Job {code(job.id)}]({quote(url, safe=':/%[]')})" if url else f"Job {code(job.id)}",
         *(f"{key} {code(job.labels[key])}" for key in ("branch", "commit") if job.labels.get(key)),
+        f"baseline {code(job.baseline_commit)}" if job.baseline_commit else "",
         text(environment.device_name, 100),
         f"torch {text(torch, 40)}" if torch else "",
     ]

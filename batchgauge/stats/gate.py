@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from batchgauge.comparison import Check, ComparedPoint, Comparison, Gate
-from batchgauge.config.schema import Config
+from batchgauge.config.schema import Baseline, Config
 from batchgauge.job import Verdict
 from batchgauge.report import Facts, Point, RunnerOutcome
 from batchgauge.stats.budget_checks import point_checks, throughput_checks, with_remark
@@ -73,7 +73,7 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 def _slowdown(config: Config, comparison: Comparison | None) -> Iterator[Check]:
     if comparison is None:
         if config.baseline is not None:
-            yield _missing_baseline(config, config.baseline.branch)
+            yield _missing_baseline(config, config.baseline)
         elif config.gate.require_baseline:
             yield Check(
                 check="slowdown",
@@ -111,20 +111,23 @@ def _describe_change(point: ComparedPoint, limit: float) -> str:
     return f"{change} {point.reason}" if point.reason else change
 
 
-def _missing_baseline(config: Config, branch: str | None) -> Check:
+def _missing_baseline(config: Config, wanted: Baseline) -> Check:
     verdict: Verdict = "pass"
-    if config.labels.get("branch") == branch:
+    if wanted.commit is None and config.labels.get("branch") == wanted.branch:
         consequence = "This job is on that branch, and becomes its baseline."
     elif config.gate.allow_missing_baseline:
         consequence = "`allow_missing_baseline` permits that."
     else:
         verdict = "inconclusive"
-        consequence = "Submit one from that branch, or set `gate.allow_missing_baseline`."
+        consequence = "Submit one, or set `gate.allow_missing_baseline`."
+    place = f"commit {wanted.commit}" if wanted.commit else f"branch {wanted.branch}"
+    jobs = f"job of {wanted.owner}" if wanted.owner else "job"
+    outcome = "passed" if wanted.passing else "succeeded"
     return Check(
         check="baseline",
-        subject=f"branch {branch}",
+        subject=place,
         verdict=verdict,
-        message=f"No job named {config.name!r} has succeeded on {branch!r}. {consequence}",
+        message=f"No earlier {jobs} named {config.name!r} has {outcome} on {place}. {consequence}",
     )
 
 

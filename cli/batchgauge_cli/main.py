@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from batchgauge.errors import BatchgaugeError
-from batchgauge_cli.commands import queries, service
+from batchgauge_cli.commands import queries, service, webhooks
+from batchgauge_cli.commands.bisect import bisect
 from batchgauge_cli.commands.plan import plan
 from batchgauge_cli.commands.submit import submit
 from batchgauge_cli.exit_codes import ExitCode
@@ -43,9 +44,10 @@ def batchgauge(
     """
 
 
-for command in (submit, plan, *queries.COMMANDS):
+for command in (submit, plan, bisect, *queries.COMMANDS):
     app.command()(command)
 service.register(app)
+app.add_typer(webhooks.app, name="webhook", rich_help_panel="Service")
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ from batchgauge_migrations import require_current, upgrade
 from batchgauge_store.blobs.local import ArtifactFolder
 from batchgauge_store.db import tables
 from batchgauge_store.db.database import disable_timeouts
+from batchgauge_store.errors import Refused
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
 
@@ -65,9 +66,11 @@ def restore(settings: Settings, folder: Path) -> Copied:
             with _embedded(Path(temporary)) as source, Store(settings) as target:
                 _require_empty(target)
                 return _copy(source, target, ArtifactFolder(folder / "artifacts"))
-        except sa.exc.DatabaseError as error:
+        except (sa.exc.DatabaseError, Refused) as error:
+            failure = error.__cause__ if isinstance(error, Refused) else error
+            cause = getattr(failure, "orig", failure)
             raise InputError(
-                "damaged_backup", f"{folder} cannot be read: {error.orig}.", "Use another backup."
+                "damaged_backup", f"{folder} cannot be read: {cause}.", "Use another backup."
             ) from error
 
 

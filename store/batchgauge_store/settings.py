@@ -53,6 +53,15 @@ class Settings(BaseSettings, Limits):
         default=[], description="Origins whose pages may call the API, separated by commas."
     )
 
+    public_url: str | None = Field(
+        default=None,
+        pattern=r"^https?://[^\s<>|()]+$",
+        description="Where people reach the service, for links in reports and webhooks.",
+    )
+    webhook_retry_s: float = Field(
+        default=5, gt=0, description="The wait after a delivery's first failure. It then triples."
+    )
+
     lease_s: float = Field(
         default=30, gt=0, description="A worker that is silent for this long loses its job."
     )
@@ -66,7 +75,7 @@ class Settings(BaseSettings, Limits):
         default=None,
         gt=0,
         le=36_500,
-        description="Delete jobs this long after they end, except each branch's newest baseline.",
+        description="Delete jobs this long after they end, except each branch's current baseline.",
     )
     artifact_grace_s: float = Field(
         default=24 * 3600,
@@ -96,6 +105,11 @@ class Settings(BaseSettings, Limits):
         if url is not None and not re.match(r"postgres(ql)?(\+\w+)?://|sqlite:///[^:]", url):
             raise ValueError("must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE")
         return url
+
+    @field_validator("public_url")
+    @classmethod
+    def _no_last_slash(cls, url: str | None) -> str | None:
+        return url and url.rstrip("/")
 
     @field_validator("admin_token")
     @classmethod

@@ -116,8 +116,12 @@ def test_the_gitlab_recipe(run, tmp_path):
 @pytest.mark.parametrize(
     ("inputs", "code", "verdict"),
     [
-        ({"args": "--min-throughput=1e15\n\n--label=note=two words\n"}, 1, "fail"),
-        ({"baseline-branch": "$(touch injected)"}, 3, "inconclusive"),
+        (
+            {"args": "--min-throughput=1e15\n\n--label=note=two words\n", "comment": "true"},
+            1,
+            "fail",
+        ),
+        ({"baseline-branch": "$(touch injected)", "baseline-passing": "true"}, 3, "inconclusive"),
         ({"baseline-branch": "none", "fail-on-inconclusive": "false"}, 0, "inconclusive"),
     ],
 )
@@ -125,7 +129,8 @@ def test_the_actions_submitting_step(run, variables, tmp_path, inputs, code, ver
     step = ACTION["runs"]["steps"][-1]
     given = {key: spec.get("default", "") for key, spec in ACTION["inputs"].items()} | inputs
     given |= {"model": "model.pt", "name": 'a "b" `c`', "url": variables["BATCHGAUGE_URL"]}
-    environment = {key: given[re.search(r"inputs\.(\S+)", v)[1]] for key, v in step["env"].items()}
+    given |= {"python-path": sys.executable, "github-token": ""}
+    environment = {key: given[re.search(r"puts\.(\S+)", v)[1]] for key, v in step["env"].items()}
     (tmp_path / "batchgauge").symlink_to(Path(sys.executable).parents[1])
     outputs = tmp_path / "outputs"
     environment |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": str(outputs)}
@@ -134,6 +139,12 @@ def test_the_actions_submitting_step(run, variables, tmp_path, inputs, code, ver
     assert (written.keys(), written["verdict"]) == (ACTION["outputs"].keys(), verdict)
     assert Path(written["reports"], "junit.xml").exists()
     assert not (tmp_path / "injected").exists()
+
+
+def test_every_job_of_the_gitlab_recipe_runs_in_a_merge_request():
+    jobs = yaml.safe_load((ROOT / "examples/ci/gitlab.yml").read_text())
+    for name in ("performance", *jobs["performance"]["needs"]):
+        assert "merge_request_event" in jobs[jobs[name]["extends"]]["rules"][0]["if"]
 
 
 def test_the_action_never_puts_an_expression_in_a_script():

@@ -70,6 +70,8 @@ def test_no_request_gets_a_500_or_an_answer_outside_the_description(postgres, tm
         command = [
             Path(sys.executable).with_name("schemathesis"),
             *("run", str(api.base_url.join("/openapi.json")), "--phases=coverage,fuzzing"),
+            # The service would post to whatever address was made up.
+            "--exclude-operation-id=add_webhook",
             f"--checks={CHECKS},response_schema_conformance",
             f"--max-examples={os.environ.get('BATCHGAUGE_FUZZ_EXAMPLES', 10)}",
             *("--seed=1", "--suppress-health-check=all", "--generation-database=none"),

@@ -147,15 +147,14 @@ def test_a_series_splits_on_what_changes_a_figure_and_on_nothing_else(store):
     assert usual == series(plain_facts(host="other", device_id="cpu@other"))
     different = [
         series(plain_facts(device_name="Other CPU")),
-        series(plain_facts(versions={"torch": "2.14.0"})),
         series(plain_facts(threads=1)),
         series(plain_facts().model_copy(update={"samples": {0: {"x": [1, 64]}}})),
         series(dtype="float16"),
         series(timing="end_to_end"),
     ]
-    assert len({usual, *different}) == 7
-    assert [line.rows for line in history.list_series(store, "mlp")] == [1] * 6 + [3]
-    assert [(name.name, name.jobs) for name in history.list_names(store)] == [("mlp", 9)]
+    assert len({usual, *different}) == 6
+    assert [line.rows for line in history.list_series(store, "mlp")] == [1] * 5 + [3]
+    assert [(name.name, name.jobs) for name in history.list_names(store)] == [("mlp", 8)]
 
 
 def test_a_full_database_refuses_a_job_whole(tmp_path):

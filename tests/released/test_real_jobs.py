@@ -59,3 +59,24 @@ def test_the_client_script_runs_with_the_released_client(upgraded, models, tmp_p
 
 def test_the_client_script_runs_with_todays_client(upgraded, models):
     assert run_client_script(upgraded[0].url, models).keys() == {"fixed", "gated", "failed"}
+
+
+def test_a_stored_line_has_its_changes_and_goes_on_after_the_upgrade(upgraded):
+    service, earlier = upgraded
+    job_id = earlier["jobs"]["gated"]
+    point = read(service.http, f"/jobs/{job_id}/report")["comparison"]["points"][0]
+    with Client(service.url) as client:
+        job = client.job(job_id)
+        again = job.rerun({"labels": {"branch": "again"}}).wait(300)
+        labelled = client.jobs(labels=job.state.labels).jobs
+        stored, new = (each.report().environment for each in (job, again))
+    assert job_id in [each.id for each in labelled]
+    rows = read(service.http, f"/history?name={job.state.name}&batch_size={point['batch_size']}")[
+        "rows"
+    ]
+    old_row, new_row = (next(r for r in rows if r["job_id"] == each.id) for each in (job, again))
+    assert old_row["change_percent"] == point["change_percent"]
+    assert old_row["index_percent"] == pytest.approx(point["change_percent"])
+    assert old_row["settings"] == new_row["settings"]
+    is_same_machine = (stored.device_name, stored.threads) == (new.device_name, new.threads)
+    assert (old_row["series"] == new_row["series"]) == is_same_machine

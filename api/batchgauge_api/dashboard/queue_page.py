@@ -27,7 +27,7 @@ class _FilterForm(JobQuery):
 def queue(
     request: Request, store: PageStore, form: Annotated[_FilterForm, Query()]
 ) -> HTMLResponse:
-    filters = {key: value or "" for key, value in form.filters().items()}
+    filters = {k: v or "" for k, v in form.model_dump(exclude={"limit", "page_token"}).items()}
     devices = [worker for worker in workers.list_workers(store) if worker.state != "stopped"]
     running = jobs.list_jobs(store, JobQuery(status="running", limit=min(len(devices) + 1, 1000)))
     waiting = jobs.waiting(store, _MOST_ROWS + 1)

@@ -7,7 +7,8 @@ from pydantic import AfterValidator
 from batchgauge.render import csv_text
 from batchgauge_api import openapi
 from batchgauge_api.security.access import store_of
-from batchgauge_store.results import history
+from batchgauge_store.results import changes, history
+from batchgauge_store.results.changes import HistoryChanges
 from batchgauge_store.results.history import HistoryPage, HistoryRow
 
 router = APIRouter(tags=["History"])
@@ -23,6 +24,12 @@ def _in_utc(moment: datetime) -> datetime:
 Time = Annotated[datetime, AfterValidator(_in_utc)]
 _TIME = Query(description="RFC 3339, or Unix time in s or ms.")
 _INDEX = Query(ge=0, le=2**53)
+
+
+@router.get("/history/changes")
+def get_changes(request: Request, name: str, branch: str | None = None) -> HistoryChanges:
+    """The steps and drifts in a name's latency, on each branch, the newest commit first."""
+    return changes.list_changes(store_of(request), name, branch)
 
 
 @router.get("/history", response_model=HistoryPage, responses=openapi.also("text/csv"))

@@ -12,6 +12,7 @@ from batchgauge_api.security import access
 from batchgauge_api.security.access import Caller, store_of
 from batchgauge_api.submit import bodies
 from batchgauge_api.submit.forms import read_submission
+from batchgauge_api.submit.rerun import RerunRequest, read_rerun
 from batchgauge_api.submit.submission import submit
 from batchgauge_api.watcher import Watcher
 from batchgauge_store.queue import jobs
@@ -23,20 +24,22 @@ router = APIRouter(tags=["Jobs"])
 
 MAX_WAIT_S = 3600
 
+_IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        max_length=255,
+        description="Repeating a request with its key returns the job that it made.",
+    ),
+]
+
 
 @router.post("/jobs", status_code=202, openapi_extra=openapi.SUBMISSION)
 async def submit_job(
     request: Request,
     response: Response,
     caller: Caller,
-    key: Annotated[
-        str | None,
-        Header(
-            alias="Idempotency-Key",
-            max_length=255,
-            description="Repeating a request with its key returns the job that it made.",
-        ),
-    ] = None,
+    key: _IdempotencyKey = None,
 ) -> Job:
     """Queue a model for profiling. `curl -F package=@model.pt` is a complete request."""
     if not access.may_submit(caller):
@@ -86,6 +89,34 @@ def cancel_job(request: Request, caller: Caller, job_id: str) -> Job:
     _require_own(store_of(request), caller, job_id, "cancel")
     job = jobs.cancel(store_of(request), job_id)
     log.info("Asked to cancel a job.", extra={"job_id": job_id, "by": caller.owner})
+    return job
+
+
+@router.post(
+    "/jobs/{job_id}/rerun",
+    status_code=202,
+    openapi_extra=openapi.json_body(RerunRequest, required=False),
+)
+async def rerun_job(
+    request: Request, response: Response, caller: Caller, job_id: str, key: _IdempotencyKey = None
+) -> Job:
+    """Queue a new job on this one's stored files, which the caller must have uploaded."""
+    if not access.may_submit(caller):
+        raise access.forbidden(caller, "submit jobs", "a submit or an admin token")
+    store = store_of(request)
+    body = await bodies.read_small(request, store.settings.limits)
+    submission = await run_in_threadpool(read_rerun, store, job_id, body)
+    job = await run_in_threadpool(submit, store, caller, submission, key)
+    response.headers["Location"] = f"/jobs/{job.id}"
+    return job
+
+
+@router.post("/jobs/{job_id}/accept")
+def accept_job(request: Request, caller: Caller, job_id: str) -> Job:
+    """Let the job be a `passing` baseline though its gate failed, and restart the drift."""
+    _require_own(store_of(request), caller, job_id, "accept")
+    job = jobs.accept(store_of(request), job_id, caller.owner)
+    log.info("Accepted a job's change.", extra={"job_id": job_id, "by": caller.owner})
     return job
 
 

@@ -82,7 +82,8 @@ def get_report(
     if format == "json":
         return _send(report.model_dump_json())
     chosen = render.REPORT_FORMATS[format]
-    return _send(chosen.render(job, report, outcomes.audit(store, job_id)), chosen.media_type)
+    url = f"{store.settings.public_url or str(request.base_url).rstrip('/')}/ui/jobs/{job.id}"
+    return _send(chosen.render(job, report, outcomes.audit(store, job_id), url), chosen.media_type)
 
 
 @router.get("/logs", response_class=PlainTextResponse)

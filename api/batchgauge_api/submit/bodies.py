@@ -50,6 +50,15 @@ async def pump(
             return
 
 
+async def read_small(request: Request, limits: Limits, hint: str | None = None) -> bytes:
+    """A body that holds settings, and no file."""
+    body = bytearray()
+    message = f"The body is over the limit of {limits.max_config_bytes:,} bytes (max_config_bytes)."
+    excess = LimitError("config_too_large", message, hint)
+    await pump(request, body.extend, limits.max_config_bytes, excess)
+    return bytes(body)
+
+
 def upload_too_large(limits: Limits) -> LimitError:
     return LimitError(
         "upload_too_large",

@@ -66,22 +66,17 @@ async def read_submission(request: Request, store: Store, files: ExitStack) -> S
 
 
 async def _read_json(request: Request, limits: Limits) -> Submission:
-    body = bytearray()
-    excess = LimitError(
-        "config_too_large",
-        f"The body is over the limit of {limits.max_config_bytes:,} bytes (max_config_bytes).",
-        "Send files with PUT /artifacts/{sha256}, and only their hashes here.",
-    )
-    await bodies.pump(request, body.extend, limits.max_config_bytes, excess)
+    hint = "Send files with PUT /artifacts/{sha256}, and only their hashes here."
+    body = await bodies.read_small(request, limits, hint)
     return await run_in_threadpool(_parse_json, body, limits)
 
 
-def _parse_json(body: bytearray, limits: Limits) -> Submission:
+def _parse_json(body: bytes, limits: Limits) -> Submission:
     others = ", ".join(key for key in JobRequest.model_fields if key != "package")
     hint = f'Send {{"package": SHA256}}, and any of {others}.'
     try:
         # Read as a config is: a repeated key is refused, and the label 1.10 is not 1.1.
-        document = load_document(bytes(body), limits)
+        document = load_document(body, limits)
         given = JobRequest.model_validate(document)
     except ValidationError as error:
         first = error.errors()[0]

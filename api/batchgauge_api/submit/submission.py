@@ -19,7 +19,8 @@ from batchgauge_api.problems import errors_in_part
 from batchgauge_api.security.access import artifact_owner, forbidden
 from batchgauge_store.blobs import artifacts
 from batchgauge_store.blobs.local import Incoming
-from batchgauge_store.queue import jobs, workers
+from batchgauge_store.queue import baselines, jobs, workers
+from batchgauge_store.queue.baselines import BaselineJob
 from batchgauge_store.queue.jobs import Idempotency, Input, NewJob, sha256_of
 from batchgauge_store.store import Store
 from batchgauge_store.tokens import Grant
@@ -39,6 +40,8 @@ class Submission:
     baseline: Input | None = None
     dataset: list[Input] = field(default_factory=list)
     sample_names: list[str] = field(default_factory=list)
+    kept_baseline: BaselineJob | None = None
+    """In a rerun, the job whose model was the baseline. It need not exist any more."""
 
     def digest(self) -> str:
         """Equal for the same request, in whichever form and spelling it was sent."""
@@ -60,7 +63,7 @@ def submit(store: Store, caller: Grant, submission: Submission, key: str | None 
         return job
     config = _inspect(store, caller, submission)
     with errors_in_part("config"):
-        baseline = _settle_baseline(store, config, submission.baseline)
+        baseline, baseline_job = _settle_baseline(store, config, submission)
     new = NewJob(
         caller.owner,
         config,
@@ -70,6 +73,7 @@ def submit(store: Store, caller: Grant, submission: Submission, key: str | None 
         idempotency,
         submission.dataset,
         [_short_name(name) for name in submission.sample_names],
+        baseline_job,
     )
     job = jobs.create(store, new)
     log.info("Accepted a job.", extra={"job_id": job.id, "owner": job.owner, "job_name": job.name})
@@ -134,28 +138,30 @@ def _check_indexable(config: Config) -> None:
         )
 
 
-def _settle_baseline(store: Store, config: Config, sent: Input | None) -> Input | None:
-    """The baseline's file. In `config`, a branch is replaced by the job that it resolves to."""
-    wanted = config.baseline
+def _settle_baseline(
+    store: Store, config: Config, submission: Submission
+) -> tuple[Input | None, BaselineJob | None]:
+    """The baseline's file and job. In `config`, a branch or a commit is replaced by that job."""
+    wanted, sent = config.baseline, submission.baseline
+    if kept := submission.kept_baseline:
+        return kept.package, kept
     if wanted is None:
-        return sent
+        return sent, baselines.of_file(store, config.name or "", sha256_of(sent)) if sent else None
     if sent is not None:
         raise InputError(
             "invalid_config",
             "There are two baselines: the `baseline` file, and `baseline` in the config.",
             "Keep one of them.",
         )
-    if wanted.job:
-        found = jobs.baseline_of_job(store, wanted.job)
-        if found is None:
-            raise InputError(
-                "baseline_not_found",
-                f"`baseline.job` is {quoted(wanted.job)}, but there is no such job.",
-                "It may have been deleted. Name another job or a branch, or send the file.",
-            )
-    else:
-        found = jobs.baseline_of_branch(store, config.name or "", wanted.branch or "")
-        if found is None:
-            return None
+    found = baselines.find(store, config, wanted)
+    if found is None and wanted.job:
+        fitting = " that fits `owner` and `passing`" if wanted.owner or wanted.passing else ""
+        raise InputError(
+            "baseline_not_found",
+            f"`baseline.job` is {quoted(wanted.job)}, but there is no such job{fitting}.",
+            "It may have been deleted. Name another job or a branch, or send the file.",
+        )
+    if found is None:
+        return None, None
     config.baseline = Baseline(job=found.id)
-    return found.package
+    return found.package, found

@@ -15,15 +15,18 @@ _INPUT = re.compile(
 _RIVALS = {
     "batch_sizes": "max_batch_size",
     "max_batch_size": "batch_sizes",
-    "baseline.branch": "baseline",
-    "baseline.job": "baseline",
 }
+_BASELINE_CHOICES = ("branch", "job", "commit")
 
 
 def overlay(config: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
     """`flags` is keyed by `key` or `section.key`. Each replaces the file's conflicting keys."""
     displaced = {_RIVALS.get(key) for key in flags}
     merged = {key: value for key, value in config.items() if key not in displaced}
+    chooses = any(f"baseline.{key}" in flags for key in _BASELINE_CHOICES)
+    if chooses and (stored := merged.pop("baseline", None)) and isinstance(stored, dict):
+        # `owner` and `passing` stay: dropping them would silently admit other baselines.
+        merged["baseline"] = {k: v for k, v in stored.items() if k not in _BASELINE_CHOICES}
     for path, value in flags.items():
         section, dot, key = path.partition(".")
         if not dot:

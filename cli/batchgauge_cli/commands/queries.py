@@ -37,8 +37,12 @@ def jobs(
     status: Filter = None,
     name: Filter = None,
     branch: Filter = None,
-    commit: Filter = None,
+    commit: Annotated[str | None, typer.Option(metavar="TEXT", help="Or its prefix.")] = None,
     owner: Filter = None,
+    verdict: Filter = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Repeatable.")
+    ] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
     page_token: Annotated[str | None, typer.Option(help="Go on from an earlier page.")] = None,
     as_json: AsJson = False,
@@ -46,6 +50,7 @@ def jobs(
     token: Token = None,
 ) -> None:
     """List jobs, newest first."""
+    from batchgauge_cli.commands.flags import pairs
     from batchgauge_cli.output.listings import print_jobs
 
     with _client(url, token) as client:
@@ -57,6 +62,8 @@ def jobs(
             owner=owner,
             limit=limit,
             page_token=page_token,
+            verdict=verdict,
+            labels=pairs("--label", label or ()),
         )
     if as_json:
         _print_json(page.model_dump(mode="json"))
@@ -172,6 +179,16 @@ def cancel(job_id: JobId, as_json: AsJson = False, url: Url = None, token: Token
         print(f"Cancelled job {job.id}.")
 
 
+def accept(job_id: JobId, as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
+    """Accept a job's change: it may be a passing baseline, and the drift restarts from it."""
+    with _client(url, token) as client:
+        job = client.job(job_id).accept()
+    if as_json:
+        _print_json(job.state.model_dump(mode="json"))
+    else:
+        print(f"Accepted job {job.id}.")
+
+
 def workers(as_json: AsJson = False, url: Url = None, token: Token = None) -> None:
     """List the workers, their devices and what they are running."""
     from batchgauge_cli.output.listings import print_workers
@@ -197,4 +214,4 @@ def _print_document(document: str) -> None:
     typer.echo(document.encode(), nl=not document.endswith("\n"))
 
 
-COMMANDS = (jobs, show, results, logs, download, cancel, workers)
+COMMANDS = (jobs, show, results, logs, download, cancel, accept, workers)

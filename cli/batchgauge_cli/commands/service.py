@@ -128,7 +128,7 @@ def create_token(
     data: Data = None,
 ) -> None:
     """Print a new token. From the first one on, every request needs one."""
-    with _open_store(data) as store:
+    with open_store(data) as store:
         from batchgauge_store import tokens
 
         token, secret = tokens.create(store, owner, scope.value)
@@ -144,7 +144,7 @@ def list_tokens(as_json: AsJson = False, data: Data = None) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    with _open_store(data) as store:
+    with open_store(data) as store:
         from batchgauge_store import tokens
 
         found = tokens.list_tokens(store)
@@ -163,7 +163,7 @@ def revoke_token(
     data: Data = None,
 ) -> None:
     """Revoke a token."""
-    with _open_store(data) as store:
+    with open_store(data) as store:
         from batchgauge_store import tokens
 
         tokens.revoke(store, token_id)
@@ -180,7 +180,7 @@ def _settings(data: Path | None) -> "Settings":
 
 
 @contextmanager
-def _open_store(data: Path | None) -> Iterator["Store"]:
+def open_store(data: Path | None) -> Iterator["Store"]:
     with _explained("api"):
         from batchgauge_migrations import upgrade
         from batchgauge_store.store import Store

@@ -57,9 +57,16 @@ def submit(
     try_fixes: Annotated[bool, _switch("--try-fixes", "Measure the suggested fixes.")] = False,
     baseline: Annotated[Path | None, _option("FILE", "Compare with this model.")] = None,
     baseline_branch: Annotated[
-        str | None, _option("BRANCH", "Compare with this name's newest job on the branch.")
+        str | None, _option("BRANCH", "Compare with this name's last job on the branch.")
     ] = None,
     baseline_job: Annotated[str | None, _option("ID", "Compare with this job's model.")] = None,
+    baseline_commit: Annotated[
+        str | None, _option("COMMIT", "Compare with this name's job of the commit.")
+    ] = None,
+    baseline_owner: Annotated[str | None, _option("OWNER", "Only this owner's jobs.")] = None,
+    baseline_passing: Annotated[
+        bool, _switch("--baseline-passing", "Skip failed gates, until they are accepted.")
+    ] = False,
     allow_missing_baseline: Annotated[
         bool, _switch("--allow-missing-baseline", "Accept a branch that has no job yet.")
     ] = False,
@@ -76,6 +83,12 @@ def submit(
     markdown: Annotated[Path | None, _option("FILE", "Write a pull request's report.")] = None,
     junit: Annotated[Path | None, _option("FILE", "Write the checks as JUnit XML.")] = None,
     bencher: Annotated[Path | None, _option("FILE", "Write Bencher Metric Format.")] = None,
+    comment: Annotated[
+        bool, _switch("--comment", "Keep the report in a comment on the pull or merge request.")
+    ] = False,
+    comment_on_failure: Annotated[
+        bool, _switch("--comment-on-failure", "The same, but start one only when the gate fails.")
+    ] = False,
     no_wait: Annotated[bool, _switch("--no-wait", "Print the job's id and leave.")] = False,
     idempotency_key: Annotated[
         str | None, _option("KEY", "The same key and request give the same job again.")
@@ -114,6 +127,9 @@ def submit(
         "try_fixes": try_fixes,
         "baseline.branch": baseline_branch,
         "baseline.job": baseline_job,
+        "baseline.commit": baseline_commit,
+        "baseline.owner": baseline_owner,
+        "baseline.passing": baseline_passing,
         "gate.allow_missing_baseline": allow_missing_baseline,
         "gate.max_slowdown_percent": max_slowdown,
         "gate.max_p99_latency_ms": max_p99,
@@ -137,7 +153,15 @@ def submit(
         | {key: value for key, value in given.items() if value or value == ""},
     )
     reports = {"markdown": markdown, "junit": junit, "bencher": bencher}
-    if no_wait and any(reports.values()):
+    if no_wait and (any(reports.values()) or comment or comment_on_failure):
         raise typer.BadParameter("reports are written when the job ends.", param_hint="--no-wait")
-    submission = SubmitRun(model, settings, sample or [], baseline, idempotency_key, dataset or [])
+    submission = SubmitRun(
+        model,
+        settings,
+        sample or [],
+        baseline,
+        idempotency_key,
+        dataset or [],
+        "failure" if comment_on_failure else "always" if comment else None,
+    )
     raise typer.Exit(submission.run(url, token, retry_for, reports, no_wait, as_json))

@@ -5,11 +5,13 @@ import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from batchgauge.client import Client, RemoteJob
 from batchgauge.errors import BatchgaugeError
+from batchgauge.text import one_line
 from batchgauge_cli.exit_codes import ExitCode
+from batchgauge_cli.history.comments import find_thread, update_comment
 from batchgauge_cli.output.job_view import print_job, print_job_json
 from batchgauge_cli.output.progress import follow, upload_progress
 from batchgauge_cli.output.terminal import note
@@ -25,6 +27,7 @@ class SubmitRun:
     baseline: Path | None
     idempotency_key: str | None
     dataset: Sequence[Path] = ()
+    comment: Literal["always", "failure"] | None = None
 
     def run(
         self,
@@ -51,6 +54,8 @@ class SubmitRun:
                 return ExitCode.FAILED
             (print_job_json if as_json else print_job)(job)
             _write_reports(job, reports)
+            if self.comment:
+                _comment(job, create=self.comment == "always" or job.verdict == "fail")
             # Without a gate, the plan was the one thing asked for.
             if self.settings.get("serving") and not job.verdict and not job.report().serving:
                 return ExitCode.FAILED
@@ -91,7 +96,23 @@ def _write_reports(job: RemoteJob, reports: Mapping[Any, Path | None]) -> None:
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         _append(summary, f"\n{job.report_text('markdown')}")
     if outputs := os.environ.get("GITHUB_OUTPUT"):
-        _append(outputs, f"job-id={job.id}\nverdict={job.verdict or ''}\n")
+        values = {"job-id": job.id, "job-url": job.url, "verdict": job.verdict}
+        values["baseline-commit"] = job.state.baseline_commit
+        # A label may hold a line break, which would set another output.
+        _append(outputs, "".join(f"{k}={one_line(v or '', 1000)}\n" for k, v in values.items()))
+
+
+def _comment(job: RemoteJob, *, create: bool) -> None:
+    try:
+        thread = find_thread(os.environ)
+        if update_comment(thread, job.state.name, job.report_text("markdown"), create=create):
+            note("The pull request's comment is up to date.")
+    except BatchgaugeError as error:
+        note(f"No comment was posted. {error}")
+    except Exception as error:  # Whatever goes wrong here, the exit code is the verdict's.
+        # The text of an error about a header would hold the token.
+        cause = error if isinstance(error, KeyError | OSError) else ""
+        note(f"No comment was posted. {type(error).__name__} {cause}")
 
 
 def _append(path: str, content: str) -> None:

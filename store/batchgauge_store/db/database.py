@@ -78,6 +78,14 @@ def upsert(connection: sa.Connection, table: sa.Table, key: dict[str, Any], **va
     connection.execute(statement.on_conflict_do_update(index_elements=list(key), set_=changes))
 
 
+def starts_with(
+    connection: sa.Connection, column: sa.Column[str], prefix: str
+) -> sa.ColumnElement[bool]:
+    """As a range of bytes, which an index serves in any locale. LIKE ignores case on SQLite."""
+    at_least, below = (">=", "<") if connection.dialect.name == "sqlite" else ("~>=~", "~<~")
+    return column.bool_op(at_least)(prefix) & column.bool_op(below)(f"{prefix}\U0010ffff")
+
+
 def disable_timeouts(connection: sa.Connection) -> None:
     """Turn off this transaction's timeouts, for a migration or a backup."""
     if connection.dialect.name == "postgresql":

@@ -12,7 +12,7 @@ from batchgauge.errors import InputError
 def newest_first(
     connection: sa.Connection,
     query: sa.Select[Any],
-    number: sa.Column[int],
+    number: sa.ColumnElement[int],
     limit: int,
     page_token: str | None,
 ) -> tuple[Sequence[sa.Row[Any]], str | None]:

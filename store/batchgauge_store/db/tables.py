@@ -104,6 +104,14 @@ jobs = Table(
     Column("created_at", UtcDateTime, nullable=False),
     Column("started_at", UtcDateTime),
     Column("finished_at", UtcDateTime),
+    # When its name, branch and commit were first submitted. It orders a branch's commits.
+    Column("commit_time", UtcDateTime),
+    # Copied from the baseline's job, which may be deleted before this one.
+    Column("baseline_job", SafeText),
+    Column("baseline_branch", SafeText),
+    Column("baseline_commit", SafeText),
+    Column("accepted_at", UtcDateTime),
+    Column("accepted_by", SafeText),
     UniqueConstraint("idempotency_key", "owner"),
     CheckConstraint(
         "status IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')", "known_status"
@@ -127,12 +135,20 @@ jobs = Table(
         "number",
         **_where("status = 'queued'"),
     ),
-    Index("jobs_baselines", "name", "branch", "number", **_where("status = 'succeeded'")),
+    Index(
+        "jobs_baselines",
+        "name",
+        "branch",
+        "commit_time",
+        "number",
+        **_where("status = 'succeeded'"),
+    ),
+    Index("jobs_by_verdict", "verdict", "number"),
     Index("jobs_by_status", "status", "number"),
     Index("jobs_by_name", "name", "number"),
     Index("jobs_by_owner", "owner", "number"),
     Index("jobs_by_branch", "branch", "number"),
-    Index("jobs_by_commit", "commit", "number"),
+    Index("jobs_by_commit", "commit", "number", postgresql_ops={"commit": "text_pattern_ops"}),
     Index("jobs_by_end", "finished_at"),
     sqlite_autoincrement=True,
 )
@@ -141,6 +157,15 @@ jobs = Table(
 IS_QUEUED = jobs.c.status == literal_column("'queued'")
 IS_RUNNING = jobs.c.status == literal_column("'running'")
 HAS_SUCCEEDED = jobs.c.status == literal_column("'succeeded'")
+
+job_labels = Table(
+    "job_labels",
+    metadata,
+    # A hash of the key and the value, since a long label would not fit in an index.
+    Column("digest", SafeText, primary_key=True),
+    Column("job_number", Serial, ForeignKey("jobs.number", ondelete="CASCADE"), primary_key=True),
+    Index("job_labels_by_job", "job_number"),
+)
 
 events = Table(
     "events",
@@ -195,7 +220,18 @@ history = Table(
     Column("batch_size", BigInteger),
     Column("time", UtcDateTime, nullable=False),
     Column("body", Text, nullable=False),
+    # Equal for rows that can be compared. `series` is the id that a row was first shown with.
+    Column("line", SafeText),
+    # Also in `body`. Chaining a line reads only these.
+    Column("p50_latency_ms", Double),
+    Column("change_percent", Double),
+    Column("low_percent", Double),
+    Column("high_percent", Double),
+    Column("limit_percent", Double),
+    Column("baseline_sha256", SafeText),
     Index("history_by_name", "name", "number"),
+    Index("history_by_line", "name", "line", "number"),
+    Index("history_by_series", "series"),
     Index("history_by_job", "job_id"),
     sqlite_autoincrement=True,
 )
@@ -251,6 +287,7 @@ workers = Table(
     Column("status", Json, nullable=False),
     Column("started_at", UtcDateTime, nullable=False),
     Column("last_seen_at", UtcDateTime, nullable=False),
+    Column("lost_at", UtcDateTime),
 )
 
 tokens = Table(
@@ -272,6 +309,37 @@ sessions = Table(
     # Null for the admin token, which is a setting and has no row.
     Column("token_id", SafeText, ForeignKey("tokens.id")),
     Column("expires_at", UtcDateTime, nullable=False),
+)
+
+webhooks = Table(
+    "webhooks",
+    metadata,
+    Column("id", SafeText, primary_key=True),
+    Column("url", SafeText, nullable=False),
+    Column("format", SafeText, nullable=False),
+    Column("events", Json, nullable=False),
+    Column("branch", SafeText),
+    Column("secret", SafeText, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("disabled_at", UtcDateTime),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("webhook_id", SafeText, ForeignKey("webhooks.id", ondelete="CASCADE"), nullable=False),
+    Column("event_id", SafeText, nullable=False),
+    Column("event", Text, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    # Null once it is delivered or given up.
+    Column("due_at", UtcDateTime),
+    Column("delivered_at", UtcDateTime),
+    Column("error", SafeText),
+    Index("deliveries_due", "webhook_id", "due_at", **_where("due_at IS NOT NULL")),
+    Index("deliveries_by_webhook", "webhook_id", "number"),
+    sqlite_autoincrement=True,
 )
 
 # Counters for /metrics. Counting jobs instead would be slow, and would fall when jobs are deleted.

@@ -9,17 +9,20 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from batchgauge.config.load import parse_config
 from batchgauge.config.schema import Config
 from batchgauge.errors import InputError
 from batchgauge.job import ENDED, Job, JobPage, JobQuery, JobStatus, QueuePlace
 from batchgauge.record import Record
 from batchgauge_store.blobs import artifacts
 from batchgauge_store.blobs.local import Incoming
-from batchgauge_store.db.database import lock, now
+from batchgauge_store.db.database import lock, now, starts_with
+from batchgauge_store.db.digests import digest
 from batchgauge_store.db.paging import newest_first
-from batchgauge_store.db.tables import HAS_SUCCEEDED, IS_OUTPUT, IS_QUEUED, events, job_files, jobs
+from batchgauge_store.db.tables import IS_OUTPUT, IS_QUEUED, events, job_files, job_labels, jobs
 from batchgauge_store.errors import QueueFull, Unavailable, job_not_found
-from batchgauge_store.queue import fairness, transitions
+from batchgauge_store.queue import baselines, fairness, transitions
+from batchgauge_store.queue.baselines import BaselineJob
 from batchgauge_store.queue.transitions import JobRow
 from batchgauge_store.queue.workers import wake_for
 from batchgauge_store.store import Store
@@ -45,12 +48,7 @@ class NewJob:
     idempotency: Idempotency | None = None
     dataset: Sequence[Input] = ()
     sample_names: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class BaselineJob:
-    id: str
-    package: str
+    baseline_job: BaselineJob | None = None
 
 
 class Progress(Record):
@@ -66,12 +64,11 @@ class Progress(Record):
 
 def create(store: Store, new: NewJob) -> Job:
     """Commit the job and its files, then wake a worker. A repeated request returns its job."""
-    baselines = [new.baseline] if new.baseline else []
     roles = {
         "package": [new.package],
         "sample": new.samples,
         "dataset": new.dataset,
-        "baseline": baselines,
+        "baseline": [new.baseline] if new.baseline else [],
     }
     files = {sha256_of(file): file for group in roles.values() for file in group}
     artifacts.prepare(store, [file for file in files.values() if isinstance(file, Incoming)])
@@ -147,11 +144,20 @@ def get(store: Store, job_id: str) -> Job:
 def list_jobs(store: Store, wanted: JobQuery | None = None) -> JobPage:
     """Newest first."""
     wanted = wanted or JobQuery()
-    query = sa.select(jobs).where(*(jobs.c[k] == v for k, v in wanted.filters().items() if v))
+    query = sa.select(jobs)
+    number: sa.ColumnElement[int] = jobs.c.number
+    for key in ("status", "verdict", "name", "branch", "owner"):
+        if value := getattr(wanted, key):
+            query = query.where(jobs.c[key] == value)
+    for key, value in wanted.labels():
+        label = job_labels.alias()
+        query = query.join(label, label.c.job_number == jobs.c.number)
+        # Paging by the label's own index reads no job that lacks the label.
+        query, number = query.where(label.c.digest == digest(key, value)), label.c.job_number
     with store.database.read() as connection:
-        rows, token = newest_first(
-            connection, query, jobs.c.number, wanted.limit, wanted.page_token
-        )
+        if wanted.commit:
+            query = query.where(starts_with(connection, jobs.c.commit, wanted.commit))
+        rows, token = newest_first(connection, query, number, wanted.limit, wanted.page_token)
         return JobPage(jobs=_answers(store, connection, rows), next_page_token=token)
 
 
@@ -174,12 +180,44 @@ def backlog(store: Store) -> dict[str, tuple[int, float]]:
     return {kind: (count, (moment - oldest).total_seconds()) for kind, count, oldest in kinds}
 
 
-def baseline_of_job(store: Store, job_id: str) -> BaselineJob | None:
-    return _newest_with_package(store, jobs.c.id == job_id)
+def as_submitted(store: Store, job_id: str) -> NewJob:
+    """A job's stored config and files, to run it again."""
+    with store.database.read() as connection:
+        job = connection.execute(sa.select(jobs).where(jobs.c.id == job_id)).first()
+        files = input_files(connection, job_id)
+    if job is None or not files["package"]:
+        raise job_not_found(job_id)
+    baseline = next((file.sha256 for file in files["baseline"]), None)
+    origin = job.baseline_job, baseline or "", job.baseline_branch, job.baseline_commit
+    return NewJob(
+        job.owner,
+        parse_config(job.config),
+        files["package"][0].sha256,
+        [file.sha256 for file in files["sample"]],
+        baseline,
+        dataset=[file.sha256 for file in files["dataset"]],
+        sample_names=[file.filename or "" for file in files["sample"]],
+        baseline_job=BaselineJob(*origin) if job.baseline_job else None,
+    )
 
 
-def baseline_of_branch(store: Store, name: str, branch: str) -> BaselineJob | None:
-    return _newest_with_package(store, HAS_SUCCEEDED, jobs.c.name == name, jobs.c.branch == branch)
+def accept(store: Store, job_id: str, owner: str) -> Job:
+    """Let a job be a `passing` baseline, and start the drift anew from it. Its verdict stays."""
+    with store.database.write() as connection:
+        job = transitions.locked(connection, jobs.c.id == job_id)
+        if job is None:
+            raise job_not_found(job_id)
+        if job.status != "succeeded":
+            raise InputError(
+                "not_acceptable",
+                f"Job {job.id} has the status {job.status}, and so no figures to accept.",
+                "Accept a job that has succeeded, whatever its gate said.",
+            )
+        if job.accepted_at is None:
+            update = sa.update(jobs).where(jobs.c.number == job.number).returning(jobs)
+            changes = {"accepted_at": now(connection), "accepted_by": owner}
+            job = connection.execute(update, changes).one()
+        return _answer(job, None)
 
 
 def last_events(store: Store, job_ids: Collection[str]) -> dict[str, tuple[int, bool]]:
@@ -214,25 +252,16 @@ def delete(store: Store, job_id: str) -> None:
 
 
 def delete_expired(store: Store, age: timedelta, batch: int = 200) -> int:
-    """Delete some of the jobs that ended `age` ago, but no branch's newest baseline."""
-    newer = jobs.alias("newer")
-    superseded = sa.exists().where(
-        newer.c.status == sa.literal_column("'succeeded'"),
-        newer.c.name == jobs.c.name,
-        newer.c.branch == jobs.c.branch,
-        newer.c.number > jobs.c.number,
-    )
+    """Delete some of the jobs that ended `age` ago, but no branch's current baseline."""
     with store.database.write() as connection:
-        expired = sa.select(jobs.c.number).where(
-            jobs.c.finished_at < now(connection) - age,
-            sa.or_(~HAS_SUCCEEDED, jobs.c.branch.is_(None), superseded),
-        )
+        is_old = jobs.c.finished_at < now(connection) - age
+        expired = sa.select(jobs.c.number).where(is_old, ~baselines.is_current())
         numbers = connection.scalars(expired.limit(batch).with_for_update(skip_locked=True)).all()
         return connection.execute(sa.delete(jobs).where(jobs.c.number.in_(numbers))).rowcount
 
 
 def _insert(connection: sa.Connection, new: NewJob) -> JobRow:
-    config, moment = new.config, now(connection)
+    config, against, moment = new.config, new.baseline_job, now(connection)
     row = {
         # The letter keeps YAML from reading an id as a number.
         "id": f"j{secrets.token_hex(7)}",
@@ -253,8 +282,17 @@ def _insert(connection: sa.Connection, new: NewJob) -> JobRow:
         "attempts": 0,
         "faults": 0,
         "created_at": moment,
+        "commit_time": baselines.commit_time(connection, config) or moment,
+        "baseline_job": against and against.id,
+        "baseline_branch": against and against.branch,
+        "baseline_commit": against and against.commit,
     }
     job = connection.execute(sa.insert(jobs).returning(jobs), row).one()
+    labels = [
+        {"digest": digest(*label), "job_number": job.number} for label in config.labels.items()
+    ]
+    if labels:
+        connection.execute(sa.insert(job_labels), labels)
     transitions.add_event(connection, job)
     fairness.open_share(connection, job.device_kind, job.owner, moment)
     return job
@@ -283,14 +321,6 @@ def _require_room(store: Store, connection: sa.Connection, owner: str) -> None:
             f"{owner} has {limit:,} queued jobs, the most that max_queued_jobs allows.",
             "Wait for some to start, or cancel some.",
         )
-
-
-def _newest_with_package(store: Store, *conditions: sa.ColumnElement[bool]) -> BaselineJob | None:
-    query = sa.select(jobs.c.id, job_files.c.sha256).join_from(jobs, job_files)
-    query = query.where(job_files.c.role == "package", *conditions)
-    with store.database.read() as connection:
-        row = connection.execute(query.order_by(jobs.c.number.desc()).limit(1)).first()
-    return BaselineJob(*row) if row else None
 
 
 def _stop(store: Store, connection: sa.Connection, job_id: str) -> JobRow:

@@ -14,6 +14,7 @@ from batchgauge_store.db.database import now
 from batchgauge_store.errors import Unavailable
 from batchgauge_store.queue import jobs, transitions, workers
 from batchgauge_store.store import Store
+from batchgauge_store.webhooks.sender import Sender, forget_old
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class LeaseReaper:
         with self._store.database.write() as connection:
             if not self._in_contact_for_a_lease():
                 return None
+            workers.announce_lost(self._store, connection)
             expired = (tables.IS_RUNNING, tables.jobs.c.lease_ends_at < now(connection))
             job = transitions.locked(connection, *expired, skip_locked=True)
             return job and transitions.interrupt(self._store, connection, job, _WORKER_LOST)
@@ -70,16 +72,18 @@ def tidy(store: Store) -> None:
             log.info("Deleted %d jobs that ended over %g days ago.", deleted, days)
     artifacts.collect(store)
     workers.forget_silent(store)
+    forget_old(store)
 
 
 @contextmanager
 def run_maintenance(store: Store, *, tidying: bool = False) -> Iterator[None]:
-    """Requeue expired leases, and optionally delete expired data, on background threads."""
+    """Requeue expired leases, on a thread. The API also tidies, and sends the webhooks."""
     leases = LeaseReaper(store)
     chores: list[tuple[Callable[[], None], float]] = [(leases, leases.interval_s)]
-    if tidying:
-        chores.append((lambda: tidy(store), 2 * store.settings.lease_s))
     stop = threading.Event()
+    if tidying:
+        sender = Sender(store, stop)
+        chores += [(lambda: tidy(store), 2 * store.settings.lease_s), (sender, sender.interval_s)]
     threads = [threading.Thread(target=_repeat, args=(*c, stop), daemon=True) for c in chores]
     for thread in threads:
         thread.start()

@@ -28,6 +28,7 @@ from batchgauge_store.queue import fairness
 from batchgauge_store.queue.workers import WorkerStatus
 from batchgauge_store.results import counters
 from batchgauge_store.store import Store
+from batchgauge_store.webhooks.events import job_ended
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +99,7 @@ def end(
     amounts: Amounts = {("ended", status): 1}
     if verdict:
         amounts["verdicts", verdict] = 1
+    job_ended(connection, ended)
     _account(store, connection, job, amounts)
     return ended
 

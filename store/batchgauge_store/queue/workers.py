@@ -14,6 +14,7 @@ from batchgauge_store.db.database import insert, now
 from batchgauge_store.db.tables import IS_RUNNING, jobs, workers
 from batchgauge_store.errors import Unavailable
 from batchgauge_store.store import Store
+from batchgauge_store.webhooks.events import worker_lost
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def heartbeat(store: Store, status: WorkerStatus) -> None:
     """Register a worker, or keep it alive for another lease."""
     with store.database.write() as connection:
         moment = now(connection)
-        news = {"status": status.model_dump(mode="json"), "last_seen_at": moment}
+        news = {"status": status.model_dump(mode="json"), "last_seen_at": moment, "lost_at": None}
         statement = insert(connection, workers).values(id=status.id, started_at=moment, **news)
         connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=news))
 
@@ -85,6 +86,16 @@ def wake_for(store: Store, device_kind: str, gpu: str | None) -> None:
                 store.waker.wake(worker.device_id)
     except Unavailable:
         log.warning("No worker was woken, because the database did not answer.")
+
+
+def announce_lost(store: Store, connection: sa.Connection) -> None:
+    """Tell the webhooks, once, of each worker that fell silent without stopping."""
+    moment = now(connection)
+    silent = workers.c.last_seen_at < moment - timedelta(seconds=store.settings.lease_s)
+    update = sa.update(workers).where(silent, workers.c.lost_at.is_(None)).values(lost_at=moment)
+    for worker in connection.execute(update.returning(workers)).all():
+        if worker.status["state"] != "stopped":
+            worker_lost(connection, worker)
 
 
 def forget_silent(store: Store) -> None:

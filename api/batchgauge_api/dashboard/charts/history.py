@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from batchgauge.render import units
 from batchgauge.text import one_line
@@ -29,7 +30,7 @@ MEASURES = {
 
 @dataclass(frozen=True)
 class Line:
-    """The jobs of one series, newest first: the same device, versions, settings and inputs."""
+    """The jobs of one series, newest first: the same device, settings and inputs."""
 
     name: str
     colour: str
@@ -59,7 +60,7 @@ def history_chart(lines: Sequence[Line], measure: Measure) -> Chart | None:
         if (
             group := [
                 row
-                for row in reversed(line.rows)
+                for row in sorted(line.rows, key=lambda row: (_place(row), row.time))
                 if (row.branch == trunk) == on_trunk and measure.read(row) is not None
             ]
         )
@@ -68,8 +69,9 @@ def history_chart(lines: Sequence[Line], measure: Measure) -> Chart | None:
     return Chart(
         title=measure.title,
         note="Click a point to open its job; drag to zoom, and double-click to zoom out."
-        + (f" {joined}; rings are the others." if len(branches) > 1 else ""),
-        x=Axis(title="When the job ended (UTC)", scale="date"),
+        + (f" {joined}; rings are the others." if len(branches) > 1 else "")
+        + (" A hollow point is a change of versions." if any(row.mark for row in rows) else ""),
+        x=Axis(title="When the commit was first submitted (UTC)", scale="date"),
         # An axis from zero would hide a 5% step, and a tight one would magnify noise.
         y=Axis(title=f"{measure.title} ({unit})", span=(0.8 * min(values), 1.1 * max(values))),
         series=series,
@@ -93,16 +95,23 @@ def _series(
         name=line.name,
         colour=line.colour,
         mark="line" if on_trunk else "rings",
-        x=[row.time.replace(tzinfo=None).isoformat(timespec="milliseconds") for row in rows],
+        x=[_place(row).replace(tzinfo=None).isoformat(timespec="milliseconds") for row in rows],
         y=[value * factor for value in values],
         hover=[
             f"{measure.write(value)}\n{_origin(row)}"
             for row, value in zip(rows, values, strict=True)
         ],
+        hollow=[bool(row.mark) for row in rows],
         links=[job_url(row.job_id) for row in rows],
     )
 
 
+def _place(row: HistoryRow) -> datetime:
+    """A rerun of an old commit is drawn at that commit."""
+    return row.commit_time or row.time
+
+
 def _origin(row: HistoryRow) -> str:
     origin = one_line(f"{(row.commit or row.job_id)[:15]} {row.branch or ''}", 60)
+    origin += f"\n{one_line(row.mark, 80)}" if row.mark else ""
     return f"{origin}\ngate: {row.verdict}" if row.verdict else origin

@@ -1,0 +1,1 @@
+"""Following a model across commits: finding changes, bisecting, and delivering webhooks."""

@@ -1,0 +1,1 @@
+"""Work across commits: bisecting a branch, and commenting on a pull request."""
