@@ -55,6 +55,11 @@ class LoadedModel(ABC):
         """Whether its weights are constants in its code."""
         return False
 
+    @property
+    def needs_saving(self) -> bool:
+        """Whether `load_code` would give another model from its file than this one."""
+        return bool(self.retargeting.changes) or self.was_training
+
     @abstractmethod
     def interface(self) -> Interface: ...
 
@@ -108,6 +113,10 @@ class ModelFormat:
     """Lines that load the file at `path` onto `device`, as `model`."""
     second_ways: Mapping[Format, Writer] = field(default_factory=dict)
     """By the source's format, what to try when `write` fails or fixes an axis."""
+    has_side_files: bool = False
+    """Whether its weights may lie in other files of its folder."""
+    runs_in_libtorch: bool = False
+    """Whether torch's C++ library runs it, with no Python."""
 
 
 def unknown_method(wanted: str, methods: list[str]) -> InputError:

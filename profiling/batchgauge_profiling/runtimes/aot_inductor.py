@@ -77,7 +77,11 @@ class AotRuntime(TorchRuntime):
 
     @classmethod
     def open_code(cls, recipe: Recipe) -> str:
-        return "import torch._inductor.codecache\n\nmodel = torch._inductor.aoti_load_package(path)"
+        return (
+            "import os\n\nimport torch._inductor.codecache\n\n"
+            'os.environ["AOTI_RUNTIME_CHECK_INPUTS"] = "1"  # Or a wrong shape can crash it.\n'
+            "model = torch._inductor.aoti_load_package(path)"
+        )
 
 
 RUNTIME = AotRuntime

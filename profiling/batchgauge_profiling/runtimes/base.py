@@ -20,6 +20,8 @@ from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.system.devices import Device, tf32_matmuls
 
 Call = Callable[[], object]
+PYTORCH, ONNX_RUNTIME, PYTHON = "pytorch", "onnxruntime", "python"
+"""Triton's back ends."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,32 @@ class Runtime(ABC):
     def code(cls, recipe: Recipe) -> str:
         """Lines that call the model on the tuple `inputs`, and leave the `outputs`."""
         return "with torch.inference_mode():\n    outputs = model(*inputs)"
+
+    @classmethod
+    def serve_code(cls, recipe: Recipe) -> str:
+        """Lines that a Python server runs once, after `open_code`, to take calls of any shape.
+
+        They may replace `model`, or `call`, which takes a list of tensors through `model` to
+        another. `sizes` holds the batch sizes that were measured, and is None without batching.
+        """
+        return ""
+
+    @classmethod
+    def triton_backend(cls, recipe: Recipe) -> str:
+        """The one that runs the recipe as it was measured, if it can pass the model's arguments."""
+        return PYTHON
+
+    @classmethod
+    def triton_accelerators(cls, recipe: Recipe) -> dict[str, dict[str, object]]:
+        """The GPU accelerators of Triton's config, in order, each with its parameters."""
+        return {}
+
+    @classmethod
+    def file_as_run(
+        cls, variant: Variant, sample: Sample, device: Device, config: Config, folder: Path
+    ) -> Path:
+        """The variant's file, or a copy in `folder` with the changes that loading makes."""
+        return variant.file.path
 
     def feeds(self, batch: Batch) -> dict[str, torch.Tensor]:
         """The batch's tensors, by the names that the file gives its inputs."""

@@ -6,6 +6,33 @@ from batchgauge_profiling.runtimes.base import Call
 from batchgauge_profiling.runtimes.torch_plain import TorchRuntime, to_host
 from batchgauge_profiling.system.devices import CapturedGraph, capture_graph
 
+_SERVE_CODE = '''\
+graphs, launch = {}, call
+
+def call(tensors):
+    """One CUDA graph for each shape. A batch is filled up to the next size that has one."""
+    rows = len(tensors[0]) if sizes else None
+    if sizes:
+        size = min((size for size in sizes if size >= rows), default=rows)
+        filled = torch.arange(size, device=device) % rows
+        tensors = [tensor[filled] for tensor in tensors]
+    shapes = tuple(tensor.shape for tensor in tensors)
+    if shapes not in graphs:
+        buffers, side = [tensor.clone() for tensor in tensors], torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(20):
+                launch(buffers)
+        torch.cuda.current_stream().wait_stream(side)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=side):
+            graphs[shapes] = buffers, graph, launch(buffers)
+    buffers, graph, outputs = graphs[shapes]
+    for buffer, tensor in zip(buffers, tensors):
+        buffer.copy_(tensor)
+    graph.replay()
+    return [output[:rows] if sizes else output for output in outputs]'''
+
 
 class GraphRuntime(TorchRuntime):
     """Each call copies its inputs into the graph's own buffers, as a real caller must."""
@@ -26,6 +53,10 @@ class GraphRuntime(TorchRuntime):
             "    outputs = model(*inputs)\n"
             "graph.replay()  # for each call, after copying new data into `inputs`"
         )
+
+    @classmethod
+    def serve_code(cls, recipe: Recipe) -> str:
+        return _SERVE_CODE
 
     def bind(self, batch: Batch) -> Call:
         call = self.bind_queued(batch)

@@ -22,7 +22,7 @@ from batchgauge_profiling.formats.onnx.exporting import feeds, input_names
 from batchgauge_profiling.graph.onnx.module import CPU, CUDA, LEVELS
 from batchgauge_profiling.inputs.batch import Batch
 from batchgauge_profiling.inputs.plan import Sample
-from batchgauge_profiling.runtimes.base import Call, Runtime, Variant
+from batchgauge_profiling.runtimes.base import ONNX_RUNTIME, Call, Runtime, Variant
 from batchgauge_profiling.system.devices import Device, side_stream
 from batchgauge_profiling.system.environment import require
 
@@ -73,6 +73,14 @@ class OnnxRuntime(Runtime):
             "feeds = {i.name: x.cpu().numpy() for i, x in zip(session.get_inputs(), inputs)}\n"
             "outputs = session.run(None, feeds)"
         )
+
+    @classmethod
+    def triton_backend(cls, recipe: Recipe) -> str:
+        return ONNX_RUNTIME
+
+    @classmethod
+    def triton_accelerators(cls, recipe: Recipe) -> dict[str, dict[str, object]]:
+        return {"cuda": {"use_tf32": int(recipe.tf32)}} if recipe.runner.device == "cuda" else {}
 
     def provider_options(self, provider: str) -> dict[str, object]:
         if self.stream is None:

@@ -4,6 +4,7 @@ import os
 
 from batchgauge.config.runners import Runner
 from batchgauge.config.schema import Config
+from batchgauge_profiling.fixes.base import Recipe
 from batchgauge_profiling.graph.onnx.module import CUDA
 from batchgauge_profiling.runtimes.base import Variant
 from batchgauge_profiling.runtimes.onnx_runtime import OnnxRuntime
@@ -21,6 +22,11 @@ class TensorRtRuntime(OnnxRuntime):
     @classmethod
     def providers(cls, runner: Runner) -> list[str]:
         return [TENSORRT, CUDA]
+
+    @classmethod
+    def triton_accelerators(cls, recipe: Recipe) -> dict[str, dict[str, object]]:
+        precision = "FP16" if recipe.dtype == "float16" else "FP32"
+        return {"tensorrt": {"precision_mode": precision}, **super().triton_accelerators(recipe)}
 
     def provider_options(self, provider: str) -> dict[str, object]:
         options = super().provider_options(provider)

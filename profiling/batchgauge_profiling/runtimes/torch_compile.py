@@ -24,6 +24,11 @@ class CompiledRuntime(TorchRuntime):
         return f"model = torch.compile(model, dynamic=False{mode})\n{super().code(recipe)}"
 
     @classmethod
+    def serve_code(cls, recipe: Recipe) -> str:
+        # With `dynamic=False`, each batch size would compile while its requests wait.
+        return f"model = torch.compile(model, mode={_mode(recipe)!r})"
+
+    @classmethod
     def check_installed(cls, runner: Runner) -> None:
         require_compiler(runner.name)
 

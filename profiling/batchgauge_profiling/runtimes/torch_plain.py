@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
 from batchgauge.config.schema import Config
-from batchgauge_profiling.formats import load_model
-from batchgauge_profiling.inputs.batch import Batch
-from batchgauge_profiling.runtimes.base import Call, Runtime, Variant
+from batchgauge_profiling.fixes.base import Recipe
+from batchgauge_profiling.formats import FORMATS, load_model
+from batchgauge_profiling.inputs.batch import Batch, make_batch
+from batchgauge_profiling.inputs.plan import Sample
+from batchgauge_profiling.runtimes.base import PYTHON, PYTORCH, Call, Runtime, Variant
 from batchgauge_profiling.system.devices import Device
 
 
@@ -21,6 +24,26 @@ class TorchRuntime(Runtime):
         if variant.recipe.autocast:
             self._model.allow_autocast()
         self.entry: Callable[..., Any] = self._model.entry
+
+    @classmethod
+    def triton_backend(cls, recipe: Recipe) -> str:
+        is_plain = recipe.runner.plain and not recipe.autocast and not recipe.tf32
+        return PYTORCH if is_plain and FORMATS[recipe.runner.format].runs_in_libtorch else PYTHON
+
+    @classmethod
+    def file_as_run(
+        cls, variant: Variant, sample: Sample, device: Device, config: Config, folder: Path
+    ) -> Path:
+        if cls.builds:
+            return variant.file.path
+        model, format = load_model(variant.file, device.torch_device), FORMATS[variant.file.format]
+        if not model.needs_saving:
+            return variant.file.path
+        if variant.recipe.autocast:
+            model.allow_autocast()
+        path = folder / f"model{format.suffix}"
+        format.write(model, make_batch(sample, None), config.export, path)
+        return path
 
     def bind(self, batch: Batch) -> Call:
         if self.copies_are_timed and self.device.torch_device.type != "cpu":

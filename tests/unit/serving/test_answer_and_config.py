@@ -1,5 +1,8 @@
 """From a proof to the report, its sentence and Triton's config."""
 
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +16,10 @@ from batchgauge.errors import InputError
 from batchgauge.render.serving_answer import serving_answer as answer
 from batchgauge.serving import ServingPlan
 from batchgauge_profiling.fixes.base import Recipe
+from batchgauge_profiling.formats.base import ModelFile
 from batchgauge_profiling.inputs.plan import Sample, TensorPlan
+from batchgauge_profiling.runtimes import runtime_of
+from batchgauge_profiling.runtimes.base import Variant
 from batchgauge_profiling.serving.answer import summarise
 from batchgauge_profiling.serving.costs import Costs
 from batchgauge_profiling.serving.proof import Proof, Run
@@ -21,7 +27,7 @@ from batchgauge_profiling.serving.search import Goal
 from batchgauge_profiling.serving.simulator import Setting
 from batchgauge_profiling.serving.traffic import Batcher, Mix
 from batchgauge_profiling.serving.triton.config import Endpoint, Tensor, config_text, model_name
-from batchgauge_profiling.serving.triton.python_model import RUNTIME_LINES
+from batchgauge_profiling.serving.triton.python_model import model_script
 from batchgauge_profiling.serving.workload import request_mix
 from tests.support.triton import checked_config
 
@@ -125,9 +131,31 @@ def test_the_check_refuses_what_the_protobuf_alone_accepts():
             checked_config(text.replace(good, bad))
 
 
-def test_every_runner_can_be_written_for_triton():
-    assert [
-        runner.name
-        for runner in RUNNERS.values()
-        if runner.format != "onnx" and runner.runtime not in RUNTIME_LINES
-    ] == []
+def python_model(recipe):
+    variant = Variant(recipe, ModelFile(Path("m"), recipe.runner.format))
+    endpoint = Endpoint("python", *[(Tensor("ids", "int64", (-1, 4)),)] * 2, True)
+    return model_script(variant, endpoint, of_lengths(4)[0], "m", [1, 2])
+
+
+@pytest.mark.parametrize("runner", RUNNERS.values(), ids=RUNNERS)
+def test_every_runner_can_be_written_for_triton(runner):
+    if runtime_of(runner).triton_backend(Recipe(runner)) != "onnxruntime":
+        script = python_model(Recipe(runner))
+        assert "    model = " in script and compile(script, "model.py", "exec")
+
+
+@pytest.mark.parametrize("mode", ["max-autotune", "reduce-overhead"])
+def test_a_compiled_model_is_served_in_the_mode_that_was_measured(mode):
+    fix = SimpleNamespace(sets=mode, precision=lambda: None)
+    script = python_model(Recipe(RUNNERS["TorchCompileCUDA"], (fix,)))
+    assert f"model = torch.compile(model, mode={mode!r})" in script
+
+
+def test_tensorrt_comes_before_cuda_among_the_accelerators():
+    endpoint = Endpoint("onnxruntime", *[(Tensor("x", "int64", (-1, 4)),)] * 2, True)
+    text = config_text("m", endpoint, PLAN, Recipe(RUNNERS["OnnxTensorRT"]), ExportOptions())
+    found = checked_config(text).optimization.execution_accelerators.gpu_execution_accelerator
+    assert [(each.name, dict(each.parameters)) for each in found] == [
+        ("tensorrt", {"precision_mode": "FP32"}),
+        ("cuda", {"use_tf32": "0"}),
+    ]

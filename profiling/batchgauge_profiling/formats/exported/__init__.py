@@ -33,6 +33,10 @@ from batchgauge_profiling.weights import fingerprint
 class ProgramModel(LoadedModel):
     program: ExportedProgram = field(kw_only=True)
 
+    @property
+    def needs_saving(self) -> bool:
+        return True  # Loading also relaxes its assertions, and that is not recorded.
+
     def interface(self) -> Interface:
         return program_interface(self.program, self.file.axis_names)
 

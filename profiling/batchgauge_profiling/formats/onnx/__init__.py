@@ -117,5 +117,9 @@ def write(model: LoadedModel, batch: Batch, options: ExportOptions, path: Path) 
 
 
 FORMAT = ModelFormat(
-    ".onnx", write, load, second_ways={"torchscript": exporting.write_through_program}
+    ".onnx",
+    write,
+    load,
+    second_ways={"torchscript": exporting.write_through_program},
+    has_side_files=True,
 )

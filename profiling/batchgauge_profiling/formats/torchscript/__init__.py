@@ -104,4 +104,5 @@ def write(model: LoadedModel, batch: Batch, options: ExportOptions, path: Path) 
     return not is_script
 
 
-FORMAT = ModelFormat(".pt", write, load, "model = torch.jit.load(path, map_location=device).eval()")
+_LOAD_CODE = "model = torch.jit.load(path, map_location=device).eval()"
+FORMAT = ModelFormat(".pt", write, load, _LOAD_CODE, runs_in_libtorch=True)

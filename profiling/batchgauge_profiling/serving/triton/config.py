@@ -1,4 +1,4 @@
-"""Choose Triton's back end for a model, and write its config.pbtxt."""
+"""Write a model's config.pbtxt."""
 
 import re
 from collections.abc import Iterator
@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from batchgauge.config.schema import ExportOptions
 from batchgauge.serving import ServingPlan
 from batchgauge_profiling.fixes.base import Recipe
+from batchgauge_profiling.runtimes import runtime_of
+from batchgauge_profiling.runtimes.base import ONNX_RUNTIME, PYTHON, PYTORCH
 
-PYTORCH, ONNX_RUNTIME, PYTHON = "pytorch", "onnxruntime", "python"
 _TYPES = {
     **{name: name.upper() for name in ("bool", "uint8", "int8", "int16", "int32", "int64")},
     **{name: name.upper() for name in ("uint16", "uint32", "uint64")},
@@ -71,18 +72,13 @@ def config_text(
 
 
 def _onnx_options(recipe: Recipe, export: ExportOptions) -> Iterator[str]:
-    def accelerator(name: str, key: str, value: object) -> str:
-        setting = f'parameters {{ key: "{key}" value: "{value}" }}'
-        return f'  gpu_execution_accelerator {{ name: "{name}" {setting} }}'
-
     if export.optimization in _GRAPH_LEVELS:
         yield f"graph {{ level: {_GRAPH_LEVELS[export.optimization]} }}"
-    if recipe.runner.device == "cuda":
+    if accelerators := runtime_of(recipe.runner).triton_accelerators(recipe):
         yield "execution_accelerators {"
-        if recipe.runner.runtime == "tensorrt":
-            precision = "FP16" if recipe.dtype == "float16" else "FP32"
-            yield accelerator("tensorrt", "precision_mode", precision)
-        yield accelerator("cuda", "use_tf32", int(recipe.tf32))
+        for name, parameters in accelerators.items():
+            settings = (f'parameters {{ key: "{k}" value: "{v}" }}' for k, v in parameters.items())
+            yield f'  gpu_execution_accelerator {{ name: "{name}" {" ".join(settings)} }}'
         yield "}"
 
 

@@ -11,16 +11,10 @@ import torch
 from batchgauge_profiling.inputs.batch import Batch
 from batchgauge_profiling.inputs.plan import Sample, TensorPlan
 from batchgauge_profiling.outputs.arrays import flatten
-from batchgauge_profiling.runtimes.base import Runtime
+from batchgauge_profiling.runtimes.base import ONNX_RUNTIME, PYTHON, PYTORCH, Runtime
 from batchgauge_profiling.runtimes.onnx_runtime import OnnxRuntime
 from batchgauge_profiling.runtimes.torch_plain import TorchRuntime
-from batchgauge_profiling.serving.triton.config import (
-    ONNX_RUNTIME,
-    PYTHON,
-    PYTORCH,
-    Endpoint,
-    Tensor,
-)
+from batchgauge_profiling.serving.triton.config import Endpoint, Tensor
 
 _ONNX_TYPES = {"float": "float32", "double": "float64"}
 
@@ -39,10 +33,12 @@ def describe(runtime: Runtime, calls: Sequence[tuple[Batch, object]]) -> Endpoin
         for (batch, _), tensors in zip(calls, returned, strict=True)
         for tensor in tensors
     )
-    if isinstance(runtime, OnnxRuntime):
+    backend = runtime.triton_backend(runtime.variant.recipe)
+    if backend == ONNX_RUNTIME:
+        assert isinstance(runtime, OnnxRuntime)
         return _onnx(runtime, calls[0][0], inputs, have_rows)
     results = [replace(t, name=_output_name(t.name, i)) for i, t in enumerate(_merged(returned))]
-    names = _libtorch_names(runtime, sample)
+    names = _libtorch_names(runtime, sample) if backend == PYTORCH else None
     flat = isinstance(outputs, torch.Tensor) or (
         isinstance(outputs, tuple) and all(isinstance(each, torch.Tensor) for each in outputs)
     )
@@ -55,9 +51,8 @@ def describe(runtime: Runtime, calls: Sequence[tuple[Batch, object]]) -> Endpoin
 
 def _libtorch_names(runtime: Runtime, sample: Sample) -> list[str] | None:
     """None unless Triton's own call of `forward` is the one that was measured."""
-    file, recipe = runtime.variant.file, runtime.variant.recipe
-    is_plain = type(runtime) is TorchRuntime and not recipe.autocast and not recipe.tf32
-    if not is_plain or file.format != "torchscript" or file.method != "forward":
+    file = runtime.variant.file
+    if file.method != "forward":
         return None
     assert isinstance(runtime, TorchRuntime)
     module: Any = runtime.entry

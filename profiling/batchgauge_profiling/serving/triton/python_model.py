@@ -6,6 +6,7 @@ from string import Template
 from typing import Any
 
 from batchgauge_profiling.inputs.plan import Sample, TensorPlan
+from batchgauge_profiling.runtimes import runtime_of
 from batchgauge_profiling.runtimes.base import Variant
 from batchgauge_profiling.serving.triton.config import Endpoint
 
@@ -45,6 +46,12 @@ def to_numpy(value):
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
+def load(path, device, sizes):
+$load
+
+    return call
+
+
 class TritonPythonModel:
     def initialize(self, args):
         config = json.loads(args["model_config"])
@@ -59,10 +66,7 @@ class TritonPythonModel:
         if "threads" in config["parameters"]:
             torch.set_num_threads(int(config["parameters"]["threads"]["string_value"]))
         path = str(Path(__file__).with_name($file))
-$load
-
-    def call(self, tensors):
-$call
+        self.call = load(path, self.device, $sizes if self.batched else None)
 
     def execute(self, requests):
         tensors = []
@@ -71,7 +75,7 @@ $call
             tensor = torch.from_numpy(np.concatenate(parts)).to(self.device, getattr(torch, dtype))
             tensors.append(tensor.reshape(()) if is_scalar else tensor)
         with torch.inference_mode():
-            outputs = [to_numpy(leaf) for leaf in self.$run(tensors)]
+            outputs = [to_numpy(leaf) for leaf in self.call(tensors)]
         ends = np.cumsum([len(part) for part in parts])
         rows = [slice(end - len(part), end) for part, end in zip(parts, ends)]
         return [
@@ -82,75 +86,40 @@ $call
         ]
 ''')
 
-_REPLAY = Template('''
-    def replay(self, tensors):
-        """One CUDA graph for each shape. A batch is filled up to the next size that has one."""
-        rows = len(tensors[0]) if self.batched else None
-        if self.batched:
-            size = min((size for size in $sizes if size >= rows), default=rows)
-            filled = torch.arange(size, device=self.device) % rows
-            tensors = [tensor[filled] for tensor in tensors]
-        shapes = tuple(tensor.shape for tensor in tensors)
-        if shapes not in self.graphs:
-            buffers, side = [tensor.clone() for tensor in tensors], torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
-                for _ in range(20):
-                    self.call(buffers)
-            torch.cuda.current_stream().wait_stream(side)
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph, stream=side):
-                self.graphs[shapes] = buffers, graph, self.call(buffers)
-        buffers, graph, outputs = self.graphs[shapes]
-        for buffer, tensor in zip(buffers, tensors):
-            buffer.copy_(tensor)
-        graph.replay()
-        return [output[:rows] if self.batched else output for output in outputs]
-''')
-
-_LOADERS = {
-    "torchscript": "self.model = torch.jit.load(path, map_location=self.device)",
-    "torch-exportedprogram": (
-        "from torch.export.passes import move_to_device_pass\n\n"
-        "self.model = move_to_device_pass(torch.export.load(path), self.device).module()"
-    ),
-}
-RUNTIME_LINES = {
-    "torch_plain": "",
-    "torch_compile": "self.model = torch.compile(self.model)",
-    "cuda_graph": "self.graphs = {}",
-}
-"""What each runtime does to the loaded model. Those of ONNX Runtime have their own back end."""
-
 
 def model_script(
     variant: Variant, endpoint: Endpoint, sample: Sample, file_name: str, sizes: Sequence[int]
 ) -> str:
     """All of the user's names and values go in through `repr`."""
     recipe, file = variant.recipe, variant.file
-    replays = recipe.runner.runtime == "cuda_graph"
-    load = [_LOADERS[file.format], RUNTIME_LINES[recipe.runner.runtime]]
+    runtime = runtime_of(recipe.runner)
+    load = [runtime.open_code(recipe)]
     if file.method != "forward":
-        load.append(f"self.model = getattr(self.model, {file.method!r})")
+        load.append(f"model = getattr(model, {file.method!r})")
     if recipe.tf32:
         load.append('torch.set_float32_matmul_precision("high")')
-    call = f"return leaves(self.model({'*tensors' if file.flat else _arguments(sample)}))"
+    call = f"return leaves(model({'*tensors' if file.flat else _arguments(sample)}))"
     if recipe.autocast:
-        call = f"with torch.autocast(self.device.type, cache_enabled={not replays}):\n    {call}"
+        call = (
+            f"with torch.autocast(device.type, cache_enabled={runtime.caches_casts}):\n    {call}"
+        )
+    parts = "\n".join(load), f"def call(tensors):\n{_indented(call)}", runtime.serve_code(recipe)
     inputs = [
         (tensor.name, _dtype(plan, recipe.dtype), not tensor.shape)
         for tensor, plan in zip(endpoint.inputs, sample.tensors, strict=True)
     ]
-    script = _MODEL.substitute(
+    return _MODEL.substitute(
         inputs=repr(inputs),
         outputs=repr([tensor.name for tensor in endpoint.outputs]),
         malloc=repr(KEEP_FREED_MEMORY),
         file=repr(file_name),
-        load=textwrap.indent("\n".join(filter(None, load)), " " * 8),
-        call=textwrap.indent(call, " " * 8),
-        run="replay" if replays else "call",
+        sizes=repr(list(sizes)),
+        load=_indented("\n\n".join(filter(None, parts))),
     )
-    return script + _REPLAY.substitute(sizes=repr(list(sizes))) if replays else script
+
+
+def _indented(code: str) -> str:
+    return textwrap.indent(code, "    ")
 
 
 def _dtype(plan: TensorPlan, cast: str | None) -> str:
