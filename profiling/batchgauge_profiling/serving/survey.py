@@ -10,10 +10,11 @@ import numpy as np
 from batchgauge.errors import BatchgaugeError
 from batchgauge.host.machine import memory_limit_bytes
 from batchgauge_profiling.runtimes import runtime_of
+from batchgauge_profiling.runtimes.base import PYTHON
 from batchgauge_profiling.serving.costs import Costs
 from batchgauge_profiling.serving.instances import Instance, Pool
 from batchgauge_profiling.serving.search import Goal
-from batchgauge_profiling.serving.triton.config import PYTHON, Endpoint
+from batchgauge_profiling.serving.triton.config import Endpoint
 from batchgauge_profiling.system.forks import TIMEOUT
 
 LARGEST_BATCH = 1024
