@@ -176,19 +176,37 @@ class Gate(Record):
     checks: list[Check]
 
 
+class PointSpeedup(Record):
+    sample: int
+    batch_size: int | None
+    speedup: float
+
+
 class Fix(Record):
     name: str
     title: str
     status: Literal["measured", "failed", "skipped"]
     reason: str | None = Field(None, description="Why it failed, or is not recommended.")
-    batch_size: int | None = None
-    speedup: float | None = Field(None, description="The upload's latency over the fixed model's.")
+    includes: list[str] = Field(default_factory=list, description="The fixes that it is made of.")
+    batch_size: int | None = Field(None, description="Of the heaviest point, as is `latency_ms`.")
+    points: list[PointSpeedup] = Field(default_factory=list)
+    speedup: float | None = Field(
+        None, description="The upload's latency over the fixed model's: the points' geometric mean."
+    )
     speedup_low: float | None = None
     speedup_high: float | None = None
     latency_ms: float | None = None
     output_error: float | None = None
     tolerance: float | None = None
+    quality: Quality | None = Field(None, description="On rows that calibration did not see.")
+    float_layers: list[str] = Field(default_factory=list, description="Kept out of int8.")
+    size_bytes: int | None = None
+    peak_memory_bytes: int | None = None
+    lossless: bool = Field(False, description="It keeps the upload's precision and outputs.")
+    confirmed: bool = Field(False, description="It was measured again, after it was chosen.")
     recommended: bool = False
+    best_lossless: bool = Field(False, description="The fastest recommended lossless fix.")
     best: bool = Field(False, description="The fastest of the recommended fixes.")
     code: str = ""
     file: str | None = Field(None, description="The name in `files`, once loaded and checked.")
+    script: str | None = Field(None, description="The name in `files` of a script that runs it.")

@@ -1,4 +1,4 @@
-"""Pretrained ResNet-50 and MiniLM on every CPU runner, and with `try_fixes`.
+"""Pretrained ResNet-50 and MiniLM on every CPU runner.
 
 Models that the folder lacks are downloaded from Hugging Face and traced, which needs
 `pip install transformers==4.57.6`.
@@ -61,29 +61,23 @@ def traced_model(folder: Path, name: str) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("step", choices=["export", "runners", "fixes"])
+    parser.add_argument("step", choices=["export", "runners"])
     parser.add_argument("--folder", type=Path, default=Path("benchmarks/out"))
     parser.add_argument("--model", choices=["resnet50", "minilm"], action="append")
-    parser.add_argument("--max-time-s", type=float, default=120, help="for each fix")
     options = parser.parse_args()
     paths = [traced_model(options.folder, name) for name in options.model or ["resnet50", "minilm"]]
     if options.step == "export":
         return print(*paths, sep="\n")
     with tempfile.TemporaryDirectory() as folder, open_profiler(folder) as profiler:
         for path in paths:
-            config: dict[str, Any] = {"batch_sizes": [1]}
-            if options.step == "fixes":
-                config |= {"try_fixes": True, "gate": {"max_time_s": options.max_time_s}}
-            else:
-                config |= {"runners": RUNNERS} | (MINILM_LENGTHS if path.stem == "minilm" else {})
+            config: dict[str, Any] = {"batch_sizes": [1], "runners": RUNNERS}
+            config |= MINILM_LENGTHS if path.stem == "minilm" else {}
             outcome = profiler.run(path, config)
             report = outcome.report
             print(path.stem, outcome.error or "", outcome.warnings, report.stages)
             for run in report.runners:
                 latencies = [p.p50_latency for p in report.points if p.runner == run.runner]
                 print(" ", run.model_dump(exclude_none=True, exclude={"stop_reasons"}), latencies)
-            for fix in report.fixes:
-                print(" ", fix.model_dump(exclude_none=True, exclude={"code", "title"}), flush=True)
     return None
 
 

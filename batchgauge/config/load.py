@@ -13,6 +13,7 @@ from batchgauge.config.schema import (
     Baseline,
     Config,
     ExportOptions,
+    FixesOptions,
     GateOptions,
     InputSpec,
     QualityOptions,
@@ -30,6 +31,7 @@ SECTIONS: dict[str, type[Section]] = {
     "export": ExportOptions,
     "baseline": Baseline,
     "gate": GateOptions,
+    "fixes": FixesOptions,
     "quality": QualityOptions,
     "serving": ServingOptions,
 }

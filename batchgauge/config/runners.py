@@ -38,11 +38,22 @@ RUNNERS = {
         ),
         Runner("TorchCompileCPU", "torch-exportedprogram", "cpu", "torch_compile"),
         Runner("TorchCompileCUDA", "torch-exportedprogram", "cuda", "torch_compile"),
+        Runner("AOTInductorCPU", "torch-exportedprogram", "cpu", "aot_inductor", autocast=False),
+        Runner("AOTInductorCUDA", "torch-exportedprogram", "cuda", "aot_inductor", autocast=False),
         Runner("OnnxCPU", "onnx", "cpu", "onnx_runtime", ("float32",), autocast=False, plain=True),
         Runner("OnnxCUDA", "onnx", "cuda", "onnx_runtime", _NO_BFLOAT, autocast=False, plain=True),
         Runner("OnnxTensorRT", "onnx", "cuda", "tensorrt", _NO_BFLOAT, autocast=False),
     )
 }
+
+
+FIX_NAMES = (
+    *("onnx-runtime", "onnx-fusion", "onnx-float16", "int8-dynamic", "int8-static"),
+    *("zero-subnormals", "half-precision", "bfloat16", "channels-last", "fused-attention"),
+    *("freeze", "tf32", "cuda-graph", "aot-inductor", "torch-compile"),
+    *("torch-compile-reduce-overhead", "torch-compile-max-autotune"),
+)
+"""What `fixes.only` and `fixes.skip` take. A test holds it equal to the profiler's own list."""
 
 
 def runner_for(runtime: str, device: DeviceKind) -> Runner:

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from batchgauge.config import coerce
-from batchgauge.config.runners import RUNNERS, DeviceKind, Format, Precision
+from batchgauge.config.runners import FIX_NAMES, RUNNERS, DeviceKind, Format, Precision
 from batchgauge.quoting import listed, quoted
 
 TensorDtype = Literal[
@@ -73,6 +73,11 @@ _Dtype = Annotated[TensorDtype, _one_of(TensorDtype, coerce.DTYPES, *_DTYPE_PREF
 _Precision = Annotated[Precision, _one_of(Precision, coerce.DTYPES, *_DTYPE_PREFIXES)]
 _Device = Annotated[DeviceKind, _one_of(DeviceKind, {"gpu": "cuda"}, "devicekind.")]
 _Format = Annotated[Format, _one_of(Format, _FORMATS, "format.")]
+_FixName = Annotated[
+    str,
+    Field(json_schema_extra={"enum": list(FIX_NAMES)}),
+    BeforeValidator(coerce.choice(FIX_NAMES)),
+]
 _Runner = Annotated[
     str,
     Field(json_schema_extra={"enum": list(RUNNERS)}),
@@ -184,6 +189,14 @@ class QualityOptions(Section):
         if self.metric == "accuracy" and self.labels is None:
             raise ValueError("`accuracy` needs `labels`, the name of an array in the dataset")
         return self
+
+
+class FixesOptions(Section):
+    """The search for a faster model. Giving any of these sets `try_fixes`."""
+
+    only: _Set[_FixName] | None = Field(None, description="Try only these fixes.")
+    skip: _Set[_FixName] | None = Field(None, description="Leave these fixes out.")
+    max_time_s: _Positive = Field(240, description="When the search stops trying more.")
 
 
 class GateOptions(Section):
@@ -322,7 +335,8 @@ class Config(Section):
     baseline: Baseline | None = None
     gate: GateOptions = Field(default_factory=GateOptions)
     quality: QualityOptions = Field(default_factory=QualityOptions)
-    try_fixes: bool = Field(False, description="Measure the fixes that the audit suggests.")
+    try_fixes: bool = Field(False, description="Search for a faster model that keeps its quality.")
+    fixes: FixesOptions = Field(default_factory=FixesOptions)
     serving: ServingOptions | None = None
 
     def gated_quality(self, *, has_baseline: bool) -> float | None:
@@ -334,7 +348,7 @@ class Config(Section):
         asked = self.gate.has_budget or self.gated_quality(has_baseline=has_baseline) is not None
         return has_baseline or self.baseline is not None or self.gate.require_baseline or asked
 
-    @field_validator("labels", "export", "gate", "quality", mode="before")
+    @field_validator("labels", "export", "gate", "quality", "fixes", mode="before")
     @classmethod
     def _empty_section(cls, section: Any) -> Any:
         return {} if section is None else section
@@ -363,6 +377,12 @@ class Config(Section):
             if twice := _repeated(sizes):
                 raise ValueError(f"{quoted(name)} has the size {twice[0]} twice: keep one")
         return dims or None
+
+    @model_validator(mode="after")
+    def _fixes_are_wanted(self) -> Self:
+        if self.fixes.model_fields_set and "try_fixes" not in self.model_fields_set:
+            self.try_fixes = True
+        return self
 
     @model_validator(mode="after")
     def _sweep_agrees(self) -> Self:

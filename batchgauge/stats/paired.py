@@ -14,6 +14,8 @@ FIRST_LOOK = 6
 FEWEST_PAIRS = 3
 LOOK_GROWTH = 1.4
 TRIM = 0.1
+_LOOK_SHARES = (0.3, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1)
+"""Most gates end at the first look. A fine limit is decided only at the later ones."""
 _MOST_PAIRS = 100_000
 
 
@@ -66,12 +68,14 @@ def look_at(pairs: int) -> tuple[int, bool]:
 def error_rate(pairs: int, comparisons: int = 1) -> float:
     """What one interval may spend of the job's error rate.
 
-    Look k spends 1/(k(k+1)), which sums to one over any number of looks. The comparisons take
-    less than equal shares: far out in its tails, a t-interval of few values is too narrow for
+    The shares of the looks sum to one, however many there are. The comparisons take less than
+    equal shares: far out in its tails, a t-interval of few values is too narrow for
     noise that has no tails of its own.
     """
     look, _ = look_at(pairs)
-    return float(ERROR_RATE / (look * (look + 1)) / comparisons**1.5)
+    late = look - len(_LOOK_SHARES)
+    share = (1 - sum(_LOOK_SHARES)) / (late * (late + 1)) if late > 0 else _LOOK_SHARES[look - 1]
+    return float(ERROR_RATE * share / comparisons**1.5)
 
 
 def change_interval(log_ratios: Sequence[float], comparisons: int = 1) -> Interval | None:

@@ -9,6 +9,7 @@ import typer
 from batchgauge.errors import BatchgaugeError
 from batchgauge_cli.commands import queries, service, webhooks
 from batchgauge_cli.commands.bisect import bisect
+from batchgauge_cli.commands.optimize import optimize
 from batchgauge_cli.commands.plan import plan
 from batchgauge_cli.commands.submit import submit
 from batchgauge_cli.exit_codes import ExitCode
@@ -44,7 +45,7 @@ def batchgauge(
     """
 
 
-for command in (submit, plan, bisect, *queries.COMMANDS):
+for command in (submit, optimize, plan, bisect, *queries.COMMANDS):
     app.command()(command)
 service.register(app)
 app.add_typer(webhooks.app, name="webhook", rich_help_panel="Service")

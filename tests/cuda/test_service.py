@@ -127,15 +127,17 @@ def test_a_gate_sees_work_that_only_the_gpu_does(submit, card, tmp_path, layers,
 
 
 def test_the_fixes_are_measured(submit, traced, card):
-    job = submit(traced, QUICK | {"try_fixes": True, "gate": {"max_time_s": 1}})
+    on_torch = ["freeze", "half-precision", "bfloat16", "tf32", "cuda-graph"]
+    own_kernels = ["onnx-runtime", "torch-compile-reduce-overhead"]
+    job = submit(traced, QUICK | {"batch_sizes": [2], "fixes": {"only": on_torch + own_kernels}})
     fixes = {fix.name: fix for fix in job.report().fixes}
-    for name in ("freeze", "half-precision", "tf32", "cuda-graph"):
+    for name in on_torch:
         assert fixes[name].status == "measured", fixes[name].reason
-        assert fixes[name].speedup_low <= fixes[name].speedup <= fixes[name].speedup_high
-    assert 0 < fixes["half-precision"].output_error < fixes["half-precision"].tolerance
+        assert fixes[name].speedup > 0 and fixes[name].peak_memory_bytes > 0
+    assert 0 < fixes["half-precision"].output_error < fixes["bfloat16"].output_error < 0.1
     assert card.counts.captures > 0
-    # These two launch their own kernels, which give no values here. Wrong outputs must count.
-    assert not fixes["torch-compile"].recommended and not fixes["onnx-runtime"].recommended
+    # These launch their own kernels, which give no values here. Wrong outputs must count.
+    assert not any(fixes[name].recommended for name in own_kernels)
 
 
 def test_the_audit_applies_the_gpus_rules(submit, tmp_path):

@@ -1,7 +1,6 @@
 """Gated jobs and measured fixes through the real child. A larger file is a slower one."""
 
 import json
-import zipfile
 
 import numpy as np
 import pytest
@@ -137,38 +136,3 @@ def test_a_baseline_that_takes_other_inputs_is_inconclusive(profiler, tmp_path, 
     outcome = profiler.run(new, QUICK, baseline=script(tmp_path / "old.pt", baseline))
     assert verdicts(outcome) == [("slowdown", "inconclusive")]
     assert words in outcome.report.gate.checks[0].message
-
-
-class Wasteful(nn.Module):
-    """Nearly all of its work is on constants, which freezing folds away."""
-
-    def __init__(self):
-        super().__init__()
-        self.weight = nn.Parameter(torch.eye(256))
-
-    def forward(self, x):
-        return x + (self.weight @ self.weight @ self.weight).sum(0)[:8]
-
-
-def test_a_real_gain_is_recommended_and_its_file_works(profiler, tmp_path):
-    path = trace(tmp_path / "m.pt", Wasteful(), ROW)
-    config = {"batch_sizes": [1], "try_fixes": True, "gate": {"max_time_s": 8}}
-    config["serving"] = {"max_p99_latency_ms": 1e-4}
-    outcome = profiler.run(path, QUICK | config)
-    fixes = {fix.name: fix for fix in outcome.report.fixes}
-    freeze = fixes["freeze"]
-    assert freeze.recommended and freeze.output_error == 0
-    assert 1 < freeze.speedup_low <= freeze.speedup <= freeze.speedup_high
-    assert "torch.jit.freeze" in freeze.code
-    assert (fixes["cuda-graph"].status, fixes["cuda-graph"].reason) == (
-        "skipped",
-        "It needs a GPU.",
-    )
-    assert fixes["onnx-runtime"].status == fixes["torch-compile"].status == "measured"
-    (best,) = (fix for fix in fixes.values() if fix.best)
-    assert best.speedup == max(fix.speedup for fix in fixes.values() if fix.recommended)
-    assert (outcome.outputs / best.file).stat().st_size > 0
-    with zipfile.ZipFile(outcome.outputs / "triton-repository.zip") as repository:
-        served = max(member.file_size for member in repository.infolist())
-    assert outcome.report.serving.plan.fix == best.name and served < path.stat().st_size / 2
-    assert outcome.report.gate is None

@@ -20,22 +20,47 @@ def fixes(report: Report, audit: Audit | None) -> Section:
         return units.interval(fix.speedup_low, fix.speedup_high, units.speedup)
 
     columns: list[Column[Fix]] = [
-        Column("Fix", lambda fix: Cell(fix.title, snippet=fix.code)),
+        Column("Fix", lambda fix: Cell(fix.title, note=_makeup(fix), snippet=fix.code)),
         Column("Speed-up", speedup, "number"),
         Column("95% interval", interval, "number"),
         Column("Output error", lambda fix: units.error(fix.output_error), "number"),
+        Column("Quality", _quality, "number"),
+        Column("Size", lambda fix: units.size(fix.size_bytes), "number"),
+        Column("Peak memory", lambda fix: units.size(fix.peak_memory_bytes), "number"),
         Column("Outcome", _outcome),
     ]
     rows = sorted(report.fixes, key=lambda f: (not f.best, not f.recommended, -(f.speedup or 0)))
     best = best_fix(report)
-    note = "Recommended means that the whole interval is a gain, and the error is in tolerance."
+    note = "Recommended means that the whole interval is a gain, and the quality holds."
+    note += (
+        " The best were measured again after they were chosen." if best and best.confirmed else ""
+    )
     note += " The code applies the best one." if best and best.code else ""
     return Section("Measured fixes", columns, rows, note, best.code if best else "")
 
 
+def _makeup(fix: Fix) -> str:
+    others = [name for name in fix.includes if not fix.name.startswith((name, "combined"))]
+    parts = [
+        f"with {', '.join(others)}" if others else "",
+        f"in float: {', '.join(fix.float_layers)}" if fix.float_layers else "",
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _quality(fix: Fix) -> str:
+    quality = fix.quality
+    return (
+        f"{quality.score:.4f} {quality.metric}"
+        if quality and quality.score is not None
+        else units.error(None)
+    )
+
+
 def _outcome(fix: Fix) -> Cell:
     if fix.recommended:
-        return Cell("best" if fix.best else "recommended", "badge", "recommended", fix.reason or "")
+        label = "best" if fix.best else "best lossless" if fix.best_lossless else "recommended"
+        return Cell(label, "badge", "recommended", fix.reason or "")
     return Cell("" if fix.status == "measured" else fix.status, "badge", note=fix.reason or "")
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,15 +55,16 @@ def plan(
     submit(model, others=others, **shared)
 
 
-def _add_flags_of_submit() -> None:
-    own = dict(inspect.signature(plan).parameters)
+def borrow_flags_of_submit(command: Callable[..., None], without: tuple[str, ...] = ()) -> None:
+    """Replace a command's `**shared` by the flags of `submit` that are not the gate's."""
+    own = dict(inspect.signature(command).parameters)
     del own["shared"]
     borrowed = [
         parameter
         for name, parameter in inspect.signature(submit).parameters.items()
-        if name not in own and not name.startswith(_GATE_FLAGS)
+        if name not in own and not name.startswith((*_GATE_FLAGS, *without, "best_fix_to"))
     ]
-    plan.__signature__ = inspect.Signature([*own.values(), *borrowed])  # type: ignore[attr-defined]
+    command.__signature__ = inspect.Signature([*own.values(), *borrowed])  # type: ignore[attr-defined]
 
 
-_add_flags_of_submit()
+borrow_flags_of_submit(plan)

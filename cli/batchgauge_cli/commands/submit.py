@@ -54,7 +54,7 @@ def submit(
     dtype: Annotated[str | None, _option("TYPE", "float32, float16 or bfloat16.")] = None,
     timeout: Annotated[str | None, _option("SECONDS", "The job's limit. Default: 1800.")] = None,
     priority: Annotated[str | None, _option("N", "-10 to 10, higher first.")] = None,
-    try_fixes: Annotated[bool, _switch("--try-fixes", "Measure the suggested fixes.")] = False,
+    try_fixes: Annotated[bool, _switch("--try-fixes", "Search for a faster model.")] = False,
     baseline: Annotated[Path | None, _option("FILE", "Compare with this model.")] = None,
     baseline_branch: Annotated[
         str | None, _option("BRANCH", "Compare with this name's last job on the branch.")
@@ -97,6 +97,7 @@ def submit(
         float | None, _option("SECONDS", "How long an outage may last. Default: 180.")
     ] = None,
     as_json: AsJson = False,
+    best_fix_to: Annotated[Path | None, typer.Option(hidden=True)] = None,
     url: Url = None,
     token: Token = None,
 ) -> None:
@@ -164,4 +165,4 @@ def submit(
         dataset or [],
         "failure" if comment_on_failure else "always" if comment else None,
     )
-    raise typer.Exit(submission.run(url, token, retry_for, reports, no_wait, as_json))
+    raise typer.Exit(submission.run(url, token, retry_for, reports, no_wait, as_json, best_fix_to))

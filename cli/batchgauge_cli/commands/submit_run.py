@@ -37,6 +37,7 @@ class SubmitRun:
         reports: Mapping[Any, Path | None],
         no_wait: bool,
         as_json: bool,
+        best_fix_to: Path | None = None,
     ) -> ExitCode:
         # A CI stops a step with SIGTERM, and its job should not hold a GPU after that.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -56,6 +57,8 @@ class SubmitRun:
             _write_reports(job, reports)
             if self.comment:
                 _comment(job, create=self.comment == "always" or job.verdict == "fail")
+            if best_fix_to and job.status == "succeeded" and not _save_best_fix(job, best_fix_to):
+                return ExitCode.INCONCLUSIVE
             # Without a gate, the plan was the one thing asked for.
             if self.settings.get("serving") and not job.verdict and not job.report().serving:
                 return ExitCode.FAILED
@@ -76,6 +79,17 @@ class SubmitRun:
         if not uploads.files.keys() - {*self.samples, *self.dataset, self.baseline}:
             note(f"The service has {self.model.name} already: upload skipped.")
         return job
+
+
+def _save_best_fix(job: RemoteJob, folder: Path) -> bool:
+    report = job.report()
+    best = next((fix for fix in report.fixes if fix.best), None)
+    names = [file.name for file in report.files if best and file.name in (best.file, best.script)]
+    if not best or best.file not in names:
+        note("No faster model was proven and kept, so nothing was written.")
+        return False
+    note(f"Wrote {' and '.join(str(job.download(name, folder)) for name in names)}.")
+    return True
 
 
 def _cancel(job: RemoteJob) -> str:

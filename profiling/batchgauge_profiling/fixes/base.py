@@ -32,10 +32,6 @@ class Situation:
     frozen: bool = False
     rules: frozenset[str] = frozenset()
     """Of the audit's findings."""
-    has_rows: bool = False
-    """Whether the request has real rows, to calibrate on and to judge by."""
-    is_editable: bool = True
-    """Whether the upload is a torch model, which fixes can edit and convert."""
 
     @property
     def on_gpu(self) -> bool:

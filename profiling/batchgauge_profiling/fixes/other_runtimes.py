@@ -31,3 +31,29 @@ class TorchCompile(RuntimeFix):
     name = "torch-compile"
     title = "Run under torch.compile"
     runtime = "torch_compile"
+    is_slow = True
+
+
+@dataclass(frozen=True)
+class ReduceOverhead(TorchCompile):
+    name = "torch-compile-reduce-overhead"
+    title = "Run under torch.compile, with CUDA graphs"
+    sets = "reduce-overhead"
+
+    def skip_reason(self, situation: Situation) -> str | None:
+        return None if situation.on_gpu else NEEDS_GPU
+
+
+@dataclass(frozen=True)
+class MaxAutotune(ReduceOverhead):
+    name = "torch-compile-max-autotune"
+    title = "Run under torch.compile, with tuned kernels"
+    sets = "max-autotune"
+
+
+@dataclass(frozen=True)
+class AotInductor(RuntimeFix):
+    name = "aot-inductor"
+    title = "Compile with AOTInductor"
+    runtime = "aot_inductor"
+    is_slow = True

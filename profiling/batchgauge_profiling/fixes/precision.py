@@ -20,7 +20,7 @@ class Cast(Fix):
     edits_file = True
 
     def fits(self, recipe: Recipe) -> bool:
-        return self.dtype in recipe.runner.dtypes
+        return super().fits(recipe) and self.dtype in recipe.runner.dtypes
 
     def edit(self, model: LoadedModel, batch: Batch) -> LoadedModel:
         return model.cast(getattr(torch, self.dtype), batch)
@@ -40,6 +40,7 @@ class Cast(Fix):
 class HalfPrecision(Cast):
     name = "half-precision"
     title = "Compute in half precision"
+    formats = ("torchscript", "torch-exportedprogram")
     lossy = True
 
     def skip_reason(self, situation: Situation) -> str | None:
@@ -48,7 +49,21 @@ class HalfPrecision(Cast):
         return None if situation.is_float32 else NOT_FLOAT32
 
     def fits(self, recipe: Recipe) -> bool:
-        return super().fits(recipe) and not recipe.tf32
+        return super().fits(recipe) and not recipe.lossy
+
+
+@dataclass(frozen=True)
+class Bfloat16(HalfPrecision):
+    """On a GPU, for a model whose values overflow float16."""
+
+    dtype: Precision = "bfloat16"
+    name = "bfloat16"
+    title = "Compute in bfloat16"
+
+    def skip_reason(self, situation: Situation) -> str | None:
+        if not situation.abilities.tf32:
+            return "It needs an Ampere or newer GPU. On a CPU, half precision is bfloat16."
+        return super().skip_reason(situation)
 
 
 @dataclass(frozen=True)

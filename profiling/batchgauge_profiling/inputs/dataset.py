@@ -105,7 +105,7 @@ class Dataset:
         """`count` rows drawn at random, and the others."""
         drawn = np.zeros(len(self), bool)
         drawn[np.random.default_rng(seed).permutation(len(self))[:count]] = True
-        masks = np.split(drawn, np.cumsum([len(part.rows) for part in self.parts])[:-1])
+        masks = np.split(drawn, np.cumsum([len(part.rows) for part in self.parts], dtype=int))[:-1]
 
         def chosen(value: bool) -> Dataset:
             pairs = zip(self.parts, masks, strict=True)

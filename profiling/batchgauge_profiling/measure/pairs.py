@@ -9,7 +9,14 @@ from statistics import median
 from batchgauge.errors import BatchgaugeError
 from batchgauge.stats.paired import Interval, pair_log_ratio
 from batchgauge_profiling.inputs.plan import Sample
-from batchgauge_profiling.measure.rounds import BASELINE, CANDIDATE, Blocks, Rounds, RoundState
+from batchgauge_profiling.measure.rounds import (
+    BASELINE,
+    CANDIDATE,
+    FINE_PERCENT,
+    Blocks,
+    Rounds,
+    RoundState,
+)
 from batchgauge_profiling.measure.timed_model import TimedModel
 from batchgauge_profiling.measure.turns import PairHost, Turns
 from batchgauge_profiling.outputs.arrays import Arrays, RowLayout
@@ -19,10 +26,10 @@ from batchgauge_profiling.system.devices import Sensors
 from batchgauge_profiling.system.forks import Remote
 from batchgauge_profiling.task import Task
 
-_ROUNDS_TO_SETUP = 2.5
-"""Rounds may take this many times as long as loading and warming did. Past that, a new pair
+_ROUNDS_TO_SETUP = 1.0
+"""Rounds may take about as long as loading and warming did. Past that, a new pair
 tells more, as it also draws a new bias for each process."""
-_LEAST_ROUNDS_S = 0.8
+_LEAST_ROUNDS_S = 0.25
 
 
 @dataclass
@@ -66,6 +73,8 @@ class PairTimer:
         self._task, self._host, self._limit_percent = task, host, limit_percent
         self.seed = random.SystemRandom().getrandbits(32)
         self._random = random.Random(self.seed)
+        self._unused: list[Remote[TimedModel]] = []
+        """Those that are alone in a new process, and so have nothing to release."""
         self._side: int = BASELINE
         """The one that was last called, to blame for a failure."""
 
@@ -78,6 +87,9 @@ class PairTimer:
             for contest in contests:
                 contest.failure = None, error
             return
+        self._unused = (
+            [] if self._host.is_shared else [m for m in loaded if m is not self._host.kept]
+        )
         load_s = (time.monotonic() - started) / len(contests)
         for contest in contests:
             try:
@@ -99,14 +111,19 @@ class PairTimer:
         slowest = 0.0
         for side, model in models.items():
             self._side = side
-            model.call(TimedModel.release)
+            if model not in self._unused:
+                model.call(TimedModel.release)
+        self._unused = []
+        # A fine limit needs many pairs, and its many rounds outweigh a few cold calls.
+        limit = self._limit_percent
+        briefly = limit is None or (limit <= FINE_PERCENT and bool(contest.log_ratios))
         for side, model in models.items():
             self._side = side
             model.call(TimedModel.select, contest.samples[side], contest.batch_size)
             if not contest.log_ratios:
                 model.call(TimedModel.require_every_row)
                 outputs[side] = model.call(TimedModel.outputs)
-            slowest = max(slowest, model.call(TimedModel.warm, self._limit_percent is None))
+            slowest = max(slowest, model.call(TimedModel.warm, briefly))
             model.fork.pause()
 
         def take(side: int, calls: int) -> tuple[list[float], Sensors]:

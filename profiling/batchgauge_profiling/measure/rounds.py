@@ -22,8 +22,8 @@ _BLOCK_MS = 3
 _PAIR_MS = 1500
 _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 12
 _SINGLE_CALL_MS = 1
-_FINE_PERCENT = 1.5
-_COLD_ROUNDS = 3
+FINE_PERCENT = 1.5
+_COLD_ROUNDS = 9
 _LARGEST_COLD_COST = 0.12
 _MAD_TO_MEDIAN_ERROR = 1.4826 * 1.2533
 
@@ -65,7 +65,7 @@ class Rounds:
     def run(self, limit_percent: float, seconds: float) -> Blocks:
         """The usual rounds. For a fine limit, more until this pair is precise or `seconds` pass."""
         rounds, dropped, kept = plan_rounds(self.latency_ms)
-        if limit_percent > _FINE_PERCENT:
+        if limit_percent > FINE_PERCENT:
             return self._blocks(rounds, dropped, kept)
         deadline = self.clock() + seconds
         singly = self._allows_single_calls()
@@ -103,7 +103,7 @@ class Rounds:
             return False
         if self.latency_ms >= _SHORT_CALL_MS:
             return True
-        for _ in range(_COLD_ROUNDS * (1 if self.state.cold_costs else 3)):
+        for _ in range(1 if self.state.cold_costs else _COLD_ROUNDS):
             old, new = (self.take(side, 2)[0] for side in (BASELINE, CANDIDATE))
             self.state.cold_costs.append((math.log(old[0] / old[1]), math.log(new[0] / new[1])))
         return self.state.cold_calls_are_fair

@@ -124,6 +124,13 @@ class TimedModel:
             latencies = warm_up(stopwatch, calls) or stopwatch.time(1)
         return median(latencies[-3:])
 
+    def peak_memory(self) -> int | None:
+        stopwatch = self._selected()
+        with self._runtime.settings():
+            return self._runtime.peak_memory(
+                stopwatch.renew() if stopwatch.renew else stopwatch.call
+            )
+
     def time_calls(self, calls: int) -> tuple[list[float], Sensors]:
         """Each call's latency in ms, and the device's state after them."""
         with self._runtime.settings():
@@ -166,9 +173,7 @@ class TimedModel:
                 latencies += stopwatch.time(1)
                 spent_ms += latencies[-1]
             sensors = self._device.read()
-            peak = self._runtime.peak_memory(
-                stopwatch.renew() if stopwatch.renew else stopwatch.call
-            )
+        peak = self.peak_memory()
         return ProcessRun(latencies, None if peak is None else peak / MIB), sensors
 
     def _device_time_ms(self, latency_ms: float) -> float | None:

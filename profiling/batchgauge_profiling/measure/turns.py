@@ -25,11 +25,14 @@ class PairHost:
     cached, and works where the compute mode allows only one process.
     """
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, keep: tuple[Any, ...] | None = None) -> None:
+        """On a CPU, the object that is made from `keep` is loaded once, for all the pairs."""
         self.is_shared = task.config.target_device == "cuda"
         self._forks: list[Fork] = []
         self._loaded: list[Remote[Any]] = []
         self._retired = False
+        self._keep = None if self.is_shared else keep
+        self.kept: Remote[Any] | None = None
 
     def load(
         self, factory: Callable[..., T], arguments: Sequence[tuple[Any, ...]]
@@ -40,14 +43,11 @@ class PairHost:
                 for remote in self._loaded:
                     remote.delete()
             else:
-                self.close()
-                self._forks = [Fork()] * 2 if self.is_shared else [Fork(), Fork()]
-            self._loaded = [
-                fork.create(factory, *args)
-                for fork, args in zip(self._forks, arguments, strict=True)
-            ]
-            for fork in self._forks:
-                fork.pause()
+                self.close_pair()
+                self._forks = [Fork()] if self.is_shared else []
+            self._loaded = [self._create(factory, args) for args in arguments]
+            for remote in self._loaded:
+                remote.fork.pause()
         except BatchgaugeError:
             self.close()
             raise
@@ -58,6 +58,20 @@ class PairHost:
         self._retired = True
 
     def close(self) -> None:
+        self.close_pair()
+        if self.kept is not None:
+            self.kept.fork.close()
+            self.kept = None
+
+    def _create(self, factory: Callable[..., T], args: tuple[Any, ...]) -> Remote[T]:
+        if args == self._keep:
+            self.kept = self.kept or Fork().create(factory, *args)
+            return self.kept
+        if not self.is_shared:
+            self._forks.append(Fork())
+        return self._forks[-1].create(factory, *args)
+
+    def close_pair(self) -> None:
         for fork in self._forks:
             fork.close()
         self._forks, self._loaded, self._retired = [], [], False

@@ -26,7 +26,7 @@ _NEUTRAL_KEYS = {
     *("name", "labels", "priority", "timeout_s", "verbose", "target_device", "gpu"),
     *("target_formats", "runners", "dims", "max_batch_size", "batch_sizes"),
     *("throughput_cutoff_threshold", "throughput_backoff_limit", "baseline", "gate", "try_fixes"),
-    *("quality", "serving", "max_window_ms"),
+    *("quality", "fixes", "serving", "max_window_ms"),
 }
 _SETUP_FACTS = (
     *("device_kind", "device_name"),

@@ -9,7 +9,7 @@ from batchgauge.stats.paired import FIRST_LOOK, Interval, change_interval
 
 def test_the_first_look_is_a_plain_t_interval():
     ratios = np.random.default_rng(2).normal(0.03, 0.01, FIRST_LOOK)
-    expected = stats.ttest_1samp(ratios, 0).confidence_interval(0.975)
+    expected = stats.ttest_1samp(ratios, 0).confidence_interval(0.985)
     interval = change_interval(ratios)
     assert (interval.low, interval.high) == pytest.approx(100 * np.expm1(expected))
 

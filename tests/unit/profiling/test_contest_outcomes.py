@@ -1,7 +1,7 @@
 import pytest
 
-from batchgauge.comparison import Fix
-from batchgauge.config.runners import RUNNERS
+from batchgauge.comparison import Fix, Quality
+from batchgauge.config.runners import FIX_NAMES, RUNNERS
 from batchgauge.errors import ModelError
 from batchgauge.report import Point
 from batchgauge.stats.paired import Interval
@@ -9,8 +9,8 @@ from batchgauge_profiling.fixes import all_fixes
 from batchgauge_profiling.fixes.base import Recipe, Situation
 from batchgauge_profiling.measure.pairs import Contest
 from batchgauge_profiling.measure.rounds import BASELINE, CANDIDATE
+from batchgauge_profiling.search.verdict import output_objection, record_speed, speed_objection
 from batchgauge_profiling.steps.compare import judge_contest
-from batchgauge_profiling.steps.try_fixes import assess, combine
 from batchgauge_profiling.system.devices import Abilities
 
 POINT = Point(model="torchscript", runner="TorchScriptCPU", sample=0, batch_size=1, status="ok")
@@ -36,38 +36,56 @@ def test_a_failure_between_the_pairs(side, code, verdict, words):
     assert words in judged.reason
 
 
+def fix_with(interval, error=0.0, quality=None):
+    fix = Fix(name="fix", title="Fix", status="skipped", tolerance=1e-3, output_error=error)
+    fix.quality = quality and Quality(
+        metric="cosine", score=quality[1], low=quality[0], high=quality[1], rows=9
+    )
+    record_speed(fix, interval.change, interval)
+    return fix
+
+
 @pytest.mark.parametrize(
-    ("interval", "error", "reason"),
+    ("interval", "words"),
     [
-        (Interval(-50, -60, -40), 1e-4, None),
-        (Interval(-50, -60, -40), 1e-2, "Its output error, 0.01, is over 0.001."),
-        (Interval(-50, -60, -40), None, "Its outputs hold no numbers to check."),
-        (Interval(-10, -20, -1), 0, "It is not surely 2% faster."),
-        (Interval(10, 5, 20), 0, "It is slower."),
+        (Interval(-50, -60, -40), None),
+        (Interval(-10, -20, -1), "gains under 2%"),
+        (Interval(10, 5, 20), "slower"),
     ],
 )
-def test_only_a_sure_and_faithful_fix_is_recommended(interval, error, reason):
-    fix = Fix(name="freeze", title="Freeze", status="skipped", tolerance=1e-3)
-    fix = assess(fix, contest(interval=interval, output_error=error))
-    assert (fix.recommended, fix.reason) == (reason is None, reason)
+def test_only_a_sure_gain_is_recommended(interval, words):
+    fix = fix_with(interval)
+    assert words in speed_objection(fix) if words else speed_objection(fix) is None
     assert fix.speedup == pytest.approx(1 / (1 + interval.change / 100))
     assert fix.speedup_low < fix.speedup < fix.speedup_high
 
 
 @pytest.mark.parametrize(
-    ("winners", "used", "runner"),
+    ("error", "quality", "lossy", "strict", "words"),
     [
-        ("freeze channels-last", "freeze channels-last", "TorchScriptCUDA"),
-        ("tf32 cuda-graph torch-compile freeze", "cuda-graph tf32 freeze", "TorchScriptCUDAGraph"),
-        ("torch-compile freeze channels-last", "torch-compile channels-last", "TorchCompileCUDA"),
-        ("onnx-runtime freeze channels-last", "onnx-runtime", "OnnxCUDA"),
+        (1e-4, None, False, False, None),
+        (1e-4, (0.5, 1), False, False, None),
+        (1e-2, None, False, False, "is over 0.001"),
+        (None, None, False, False, "no numbers"),
+        (0, None, True, False, "Send a `dataset`"),
+        (0, (0.5, 1), True, False, "must be at least 0.99"),
+        (0.2, (0.995, 1), True, False, None),
+        (0.2, (0.995, 1), True, True, "is over 0.001"),
+        (1e-4, (0.5, 0.6), False, False, "must be at least 0.99"),
     ],
 )
-def test_the_best_fixes_are_combined_where_they_fit(winners, used, runner):
-    situation = Situation(Recipe(RUNNERS["TorchScriptCUDA"]), Abilities("float16", tf32=True))
+def test_a_lossy_fix_needs_its_quality_proven(error, quality, lossy, strict, words):
+    objection = output_objection(
+        fix_with(Interval(-50, -60, -40), error, quality), 0.99, lossy=lossy, strict=strict
+    )
+    assert words in objection if words else objection is None
+
+
+def test_the_config_knows_every_fix():
+    situation = Situation(Recipe(RUNNERS["TorchScriptCPU"]), Abilities(None, exact_int8=False))
     fixes = {fix.name: fix for fix in all_fixes(situation)}
-    chosen, recipe = combine([fixes[name] for name in winners.split()], situation)
-    assert ({fix.name for fix in chosen}, recipe.runner.name) == (set(used.split()), runner)
+    assert set(fixes) == set(FIX_NAMES)
+    assert fixes["int8-dynamic"].reduce_range and fixes["int8-static"].reduce_range
 
 
 def test_recipes_share_a_file_only_if_the_same_fixes_edit_it():
@@ -77,4 +95,5 @@ def test_recipes_share_a_file_only_if_the_same_fixes_edit_it():
         "tf32",
         "cuda-graph",
     }
-    assert len(set(files.values())) == len(files) - 1
+    edited = [file for file in files.values() if file.fixes]
+    assert len(set(edited)) == len(edited) == 10

@@ -1,0 +1,1 @@
+"""`batchgauge optimize` beside recipes by hand and Olive, on three pretrained models."""

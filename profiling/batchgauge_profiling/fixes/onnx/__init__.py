@@ -1,0 +1,1 @@
+"""Fixes that rewrite an ONNX file, with ONNX Runtime's tools."""
