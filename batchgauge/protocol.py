@@ -12,6 +12,7 @@ from batchgauge.job import JobError
 from batchgauge.limits import DEFAULT_LIMITS, Limits
 from batchgauge.record import Record
 from batchgauge.report import Facts, Point
+from batchgauge.roofline import Peaks
 
 
 class Upload(Record):
@@ -32,6 +33,7 @@ class Request(Record):
     outputs: Path = Field(description="An empty folder for the files that `Facts.files` names.")
     device_id: str = Field("", description="The GPU's UUID. It is the only one visible.")
     limits: Limits = DEFAULT_LIMITS
+    peaks: list[Peaks] = Field(default_factory=list, description="As the worker measured them.")
 
 
 class StageEvent(Record):

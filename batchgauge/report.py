@@ -6,6 +6,7 @@ from pydantic import Field
 
 from batchgauge.comparison import BudgetPoint, Comparison, Fix, Gate, PointKey, RowCheck
 from batchgauge.record import Record
+from batchgauge.roofline import Bound, Roofline
 from batchgauge.serving import Serving
 
 SCHEMA_VERSION = 1
@@ -126,6 +127,10 @@ class Layer(Record):
     share: float
     flops: int = 0
     flops_per_s: float | None = None
+    roofline_share: float | None = Field(
+        None, description="The least time that the device's peaks allow, over `time_ms`."
+    )
+    bound: Bound | None = None
     input_shapes: list[list[int]] = Field(default_factory=list)
     output_shapes: list[list[int]] = Field(default_factory=list)
     dtype: str | None = None
@@ -140,6 +145,7 @@ class LayerPass(Record):
     time_ms: float
     flops: int = 0
     flops_per_s: float | None = None
+    roofline: Roofline | None = None
 
 
 class Notice(Record):

@@ -1,4 +1,4 @@
-"""What a worker calls. `preload` runs once, before the forks; `prove` and `run` in a fork each."""
+"""What a worker calls. `preload` runs once, before the forks; the others in forks."""
 
 import importlib
 import logging
@@ -12,11 +12,13 @@ from batchgauge.config.runners import DeviceKind
 from batchgauge.errors import BatchgaugeError
 from batchgauge.job import JobError
 from batchgauge.protocol import Emit, EndEvent, Request
+from batchgauge.roofline import Peaks
 from batchgauge_profiling.audit import run as audit
 from batchgauge_profiling.pipeline import run_job
 from batchgauge_profiling.recorder import Recorder
 from batchgauge_profiling.steps import STEPS
 from batchgauge_profiling.steps.base import Step
+from batchgauge_profiling.system import peaks
 from batchgauge_profiling.system.devices import open_device
 from batchgauge_profiling.system.environment import library_versions
 
@@ -45,6 +47,10 @@ def prove(device_kind: DeviceKind) -> dict[str, str]:
     if (total := (ones @ ones).sum().item()) != 8**3:
         raise RuntimeError(f"The device multiplied wrongly: {total} in place of {8**3}.")
     return library_versions()
+
+
+def measure_peaks(device_kind: DeviceKind) -> list[Peaks]:
+    return peaks.measure_peaks(open_device(device_kind))
 
 
 def run(request: Request, emit: Emit, steps: Sequence[Step] = STEPS) -> None:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from batchgauge.audit import Audit
 from batchgauge.report import Layer, LayerPass, Notice
-from batchgauge_profiling.audit.gathering import audit
-from batchgauge_profiling.graph import Reader, read_graph
+from batchgauge_profiling.audit.gathering import audit, describe_device
+from batchgauge_profiling.graph import OnnxReader, Reader, read_graph
 from batchgauge_profiling.layers import Timer, open_timer
 from batchgauge_profiling.layers.model_call import ModelCall
+from batchgauge_profiling.layers.roofline import PassCosts
 
 _MAX_PASSES = 5
 # Passes end once they have taken this long. Three give a median, so those may take longer.
@@ -47,6 +48,9 @@ def run_audit(call: ModelCall, trace_path: Path | None = None) -> AuditResult:
     if call.args is not None:
         with _warning_on_failure(result, "layer_pass_failed", "The layers could not be timed"):
             timer = _time_layers(call, reader, result)
+    if timer is not None:
+        with _warning_on_failure(result, "layer_pass_failed", "The roofline was left out"):
+            _add_roofline(call, reader, timer, result)
     if timer is not None and trace_path is not None:
         with _warning_on_failure(result, "trace_failed", "The trace could not be written"):
             timer.write_trace(trace_path)
@@ -76,6 +80,23 @@ def _time_layers(call: ModelCall, reader: Reader, result: AuditResult) -> Timer:
         )
         result.warnings.append(Notice(code="no_device_time", message=message))
     return timer
+
+
+def _add_roofline(call: ModelCall, reader: Reader, timer: Timer, result: AuditResult) -> None:
+    if call.peaks is None or result.layer_pass is None:
+        return
+    hardware, tf32 = describe_device(call.device), []
+    if hardware.has_tf32 and not isinstance(reader, OnnxReader):  # Its sessions have TF32 off.
+        tf32 += ["matmul"] * hardware.tf32_matmul
+        tf32 += ["convolution", "recurrent"] * hardware.tf32_convolution
+    has_times = timer.on_device or not hardware.is_gpu
+    op_ms = timer.op_ms() if has_times else None
+    costs = PassCosts(timer.graph.ops, op_ms, call.peaks, tf32)
+    result.layers = [costs.of_layer(layer) for layer in result.layers]
+    pass_ms = result.layer_pass.time_ms
+    busy_ms = call.device_time_ms or (pass_ms if timer.on_device else None)
+    time_ms = (busy_ms if call.copies_are_timed else call.latency_ms) or pass_ms
+    result.layer_pass.roofline = costs.of_call(time_ms, max(time_ms - (busy_ms or time_ms), 0))
 
 
 @contextmanager

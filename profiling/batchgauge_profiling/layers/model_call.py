@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
+from batchgauge.roofline import Peaks
+
 
 @dataclass(frozen=True)
 class ModelCall:
@@ -29,6 +31,9 @@ class ModelCall:
     """Why the sweep saw larger batches fail or be ignored."""
     optimization: str = "default"
     """ONNX Runtime's level, as in the config."""
+    peaks: Peaks | None = None
+    copies_are_timed: bool = False
+    """Whether `latency_ms` includes the copies to and from a GPU."""
 
     def fresh_inputs(self) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """Copies, since a model may change its inputs."""

@@ -1,8 +1,12 @@
 """The audit and the layer pass of an uploaded model, in a process apart from any timing."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+import torch
+
 from batchgauge.report import Point
+from batchgauge.roofline import Peaks, peaks_for
 from batchgauge_profiling.audit.run import AuditResult, run_audit
 from batchgauge_profiling.formats import load_model
 from batchgauge_profiling.inputs.batch import make_batch
@@ -20,6 +24,7 @@ class AuditedModel:
         trial: TrialRun,
         point: Point | None,
         batch_limit: str | None = None,
+        peaks: Sequence[Peaks] = (),
     ) -> None:
         device = task.open_device()
         model = load_model(trial.file, device.torch_device)
@@ -43,6 +48,8 @@ class AuditedModel:
             optimization=task.config.export.optimization,
             retargeted=model.retargeting.devices,
             batch_limit=batch_limit,
+            peaks=peaks_for(peaks, torch.get_num_threads()),
+            copies_are_timed=task.config.timing == "end_to_end" and device.synchronize is not None,
         )
 
     def run_audit(self, trace_path: Path | None) -> AuditResult:

@@ -23,7 +23,7 @@ class AuditStep(Step):
         point = _point_to_audit(job.trial, recorder.points, own if first.as_uploaded else [])
         limit = _fixed_batch(own) if first.as_uploaded else None
         with Fork() as fork:
-            model = fork.create(AuditedModel, job.task, job.trial, point, limit)
+            model = fork.create(AuditedModel, job.task, job.trial, point, limit, job.request.peaks)
             result = model.call(AuditedModel.run_audit, recorder.outputs / TRACE)
         recorder.warn(result.warnings)
         if (recorder.outputs / TRACE).exists():

@@ -4,10 +4,10 @@ import ctypes
 
 import torch
 
-from batchgauge_profiling.child import preload, prove, run
+from batchgauge_profiling.child import measure_peaks, preload, prove, run
 from tests.cuda.standin.build import VALUES
 
-__all__ = ["preload", "prove", "run"]
+__all__ = ["measure_peaks", "preload", "prove", "run"]
 
 ctypes.CDLL(VALUES).standin_compute_values()
 # Fused kernels and cuDNN have no CPU twin, and so would give no values.

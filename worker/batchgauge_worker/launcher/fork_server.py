@@ -26,6 +26,7 @@ from typing import NoReturn, Protocol, cast
 from batchgauge.config.runners import DeviceKind
 from batchgauge.protocol import Emit, EndEvent, Event, Request
 from batchgauge.record import Record
+from batchgauge.roofline import Peaks
 from batchgauge_worker import sandbox
 from batchgauge_worker.sandbox import kernel
 from batchgauge_worker.sandbox.landlock import Rule
@@ -36,7 +37,7 @@ REQUEST_FILE = "request.json"
 
 
 class Child(Protocol):
-    """What the child's module offers."""
+    """What the child's module offers. It may also have `measure_peaks(device_kind)`."""
 
     def preload(self) -> None: ...
     def prove(self, device_kind: DeviceKind) -> dict[str, str]: ...
@@ -57,6 +58,12 @@ class Setup(Record):
 class Proof(Record):
     versions: dict[str, str]
     isolation: list[str]
+
+
+class Measured(Record):
+    """Follows the proof, so that a failure to measure does not stop the worker."""
+
+    peaks: list[Peaks]
 
 
 def serve(control: socket.socket, setup: Setup) -> None:
@@ -129,6 +136,8 @@ def _be_child(
             isolation = _confine(setup, rules, [])
             proof = Proof(versions=child.prove(setup.device_kind), isolation=isolation)
             _send(events, proof)
+            measure = getattr(child, "measure_peaks", None)
+            _send(events, Measured(peaks=measure(setup.device_kind) if measure else []))
         else:
             request = Request.model_validate_json(Path(REQUEST_FILE).read_bytes())
             uploads = [request.package, *request.samples, *request.dataset, request.baseline]

@@ -6,6 +6,7 @@ This needs no database, broker or network, so scripts and benchmarks use it dire
         error = supervisor.run(config, package, on_event=events.append)
 """
 
+import logging
 import os
 import signal
 import sys
@@ -21,13 +22,16 @@ from batchgauge.config.schema import Config
 from batchgauge.job import JobError
 from batchgauge.limits import DEFAULT_LIMITS, GIB, MIB, Limits
 from batchgauge.protocol import Emit, Request, Upload
+from batchgauge.roofline import Peaks
 from batchgauge_worker.devices import WorkerDevice
 from batchgauge_worker.launcher.child_process import ChildProcess, ForkServer, Sink, WorkerError
 from batchgauge_worker.launcher.folders import remove_tree
-from batchgauge_worker.launcher.fork_server import PROVE, REQUEST_FILE, RUN, Proof, Setup
+from batchgauge_worker.launcher.fork_server import PROVE, REQUEST_FILE, RUN, Measured, Proof, Setup
 from batchgauge_worker.launcher.streams import EventStream, LogStream, Violation
 from batchgauge_worker.launcher.watchdogs import Watchdogs, default_memory_limit
 from batchgauge_worker.sandbox import Mode, describe_gaps
+
+logger = logging.getLogger(__name__)
 
 STOPPED = JobError(code="stopped", message="The job was stopped before it ended.")
 
@@ -55,7 +59,7 @@ class ChildOptions:
 
 
 class Supervisor:
-    """Owns `folder`. Entering starts the fork server and tests the sandbox on the device."""
+    """Owns `folder`. Entering starts the fork server, and tests and measures the device."""
 
     def __init__(
         self, device: WorkerDevice, folder: Path, options: ChildOptions | None = None
@@ -63,6 +67,7 @@ class Supervisor:
         self.device = device
         self.versions: dict[str, str] = {}
         self.isolation: list[str] = []
+        self.peaks: list[Peaks] = []
         self._options = options or ChildOptions()
         self.folder = folder.resolve()
         # Libraries remember the home and temporary folders from when they were imported, so every
@@ -139,6 +144,7 @@ class Supervisor:
             outputs=self.outputs,
             device_id=self.device.id if self.device.kind == "cuda" else "",
             limits=limits,
+            peaks=self.peaks,
         )
         (self._job_folder / REQUEST_FILE).write_text(request.model_dump_json(), encoding="utf-8")
         events = EventStream(on_event, limits.max_points)
@@ -167,17 +173,20 @@ class Supervisor:
         log = LogStream(lambda data: None, 16 * MIB)
         with server.fork(PROVE, answer.extend, log.feed, None) as child:
             deadline = time.monotonic() + _PROOF_TIMEOUT_S
-            while child.exit_code is None and b"\n" not in answer and time.monotonic() < deadline:
+            while (
+                child.exit_code is None and answer.count(b"\n") < 2 and time.monotonic() < deadline
+            ):
                 child.read(_TICK_S)
             child.finish()
-        if not answer.endswith(b"\n"):
+        lines = answer.split(b"\n")[:-1]
+        if not lines:
             raise WorkerError(
                 "device_unusable",
                 f"A first operation on {self.device.id} failed:\n{log.last_lines}\n",
                 "Check that this torch build supports the device and its driver. If it works with "
                 "BATCHGAUGE_SANDBOX=off, add what it needs to BATCHGAUGE_CHILD_READABLE.",
             )
-        proof = Proof.model_validate_json(answer)
+        proof = Proof.model_validate_json(lines[0])
         gaps = describe_gaps(proof.isolation)
         if gaps and self._options.sandbox == "required":
             raise WorkerError(
@@ -186,6 +195,10 @@ class Supervisor:
                 "Meet those needs, or accept less with BATCHGAUGE_SANDBOX=auto.",
             )
         self.versions, self.isolation = proof.versions, proof.isolation
+        if len(lines) > 1:
+            self.peaks = Measured.model_validate_json(lines[1]).peaks
+        else:
+            logger.warning("The device's peaks could not be measured:\n%s", log.last_lines)
 
     def _prepare_folder(self) -> None:
         self.clean()
