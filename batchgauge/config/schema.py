@@ -246,7 +246,8 @@ class ServingOptions(Section):
     )
     weights: _Several[_NotNegative] | None = Field(
         None,
-        description="Each sample's share of the requests. Default: even.",
+        description="Each sample's share of the requests. "
+        "Default: the dataset's shapes, or else even.",
     )
     max_time_s: _Positive = Field(300, description="When the planning gives up.")
 
