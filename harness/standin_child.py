@@ -2,6 +2,7 @@
 
 points: how many to measure (2)     seconds: how long each takes (0)
 then:   one of `ACTS`, done after the points, with the label `target` as its argument
+fix:    if set, a fix and its files are named before that. Its script is a link to this path, if any
 
 Where $STANDIN_JOURNAL names a file, each child appends to it, so that tests can tell
 from outside the service which children ran, where and when.
@@ -18,6 +19,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from batchgauge.comparison import Fix
 from batchgauge.job import JobError
 from batchgauge.protocol import Emit, EndEvent, FactsEvent, PointEvent, Request, StageEvent
 from batchgauge.report import Environment, Facts, File, ModelFacts, Point, RunnerOutcome
@@ -52,6 +54,9 @@ def run(request: Request, emit: Emit) -> None:
         emit(StageEvent(stage="measuring", progress=index / count))
         _work(request, float(labels.get("seconds", 0)))
         emit(PointEvent(point=_point(runner, index + 1)))
+    if "fix" in labels:
+        _offer_fix(request.outputs, facts, labels["fix"])
+        emit(FactsEvent(facts=facts))
     try:
         if act := labels.get("then"):
             ACTS[act](labels.get("target", ""))
@@ -61,9 +66,20 @@ def run(request: Request, emit: Emit) -> None:
         return
     if not (request.outputs / "timings.json").is_symlink():
         (request.outputs / "timings.json").write_text(json.dumps({"pid": os.getpid()}))
-    facts.files = [File(name="timings.json", kind="timings")]
+    facts.files.append(File(name="timings.json", kind="timings"))
     emit(FactsEvent(facts=facts))
     emit(EndEvent())
+
+
+def _offer_fix(outputs: Path, facts: Facts, link: str) -> None:
+    names = ["growing.txt", "fixed.py", "fixed.pt"]
+    for name in names:
+        (outputs / name).write_text(name)
+    if Path(link).is_absolute():
+        (outputs / "fixed.py").unlink()
+        (outputs / "fixed.py").symlink_to(link)
+    facts.files += [File(name=name, kind="model") for name in names]
+    facts.fixes = [Fix(name="f", title="F", status="measured", file="fixed.pt", script="fixed.py")]
 
 
 def _point(runner: str, batch_size: int) -> Point:

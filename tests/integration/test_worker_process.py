@@ -141,6 +141,37 @@ def test_a_remote_worker_fetches_and_returns_files_through_the_api(service, tmp_
     assert not (tmp_path / "artifacts").exists()
 
 
+def listed_files(service, job_id):
+    return [file.name for file in outcomes.report(service.store, service.job(job_id)).files]
+
+
+def test_a_fixs_files_download_from_a_running_job_and_outlast_its_cancellation(service):
+    service.start_worker("keeper")
+    job_id, names = service.submit(fix="plain", then="spin"), ["fixed.py", "fixed.pt"]
+    until(lambda: listed_files(service, job_id) == names, "the fix's files to be listed")
+    assert service.job(job_id).status == "running"
+    assert service.http.get(f"/jobs/{job_id}/files/fixed.pt").text == "fixed.pt"
+    service.http.post(f"/jobs/{job_id}/cancel")
+
+    whole = report(service, service.submit(fix="plain"))
+    assert [file.name for file in whole.files] == ["growing.txt", *names, "timings.json"]
+    kept = service.http.get(f"/jobs/{job_id}/report").json()
+    assert [(file["name"], file["size_bytes"]) for file in kept["files"]] == [(n, 8) for n in names]
+    assert [kept["fixes"][0][key] for key in ("script", "file")] == names
+    assert [service.http.get(f"/jobs/{job_id}/files/{name}").text for name in names] == names
+
+
+def test_a_running_jobs_link_is_not_followed_and_its_fix_does_not_name_it(service, tmp_path):
+    (tmp_path / "private").write_text("private")
+    service.start_worker("careful")
+    job_id = service.submit(fix=tmp_path / "private", then="spin")
+    until(lambda: listed_files(service, job_id) == ["fixed.pt"], "the file after the link")
+    service.http.post(f"/jobs/{job_id}/cancel")
+    (fix,) = report(service, job_id).fixes
+    assert (fix.file, fix.script) == ("fixed.pt", None)
+    assert service.http.get(f"/jobs/{job_id}/files/fixed.py").status_code == 404
+
+
 def test_a_fault_of_the_worker_is_retried_three_times_and_then_named(service, tmp_path):
     database = service.store.settings.database
     service.start_worker("astray", BATCHGAUGE_DATA_DIR=tmp_path, BATCHGAUGE_DATABASE_URL=database)

@@ -67,6 +67,12 @@ class EventWriter:
                 self._steps.append(event)
             self._changed.notify()
 
+    def save_facts_again(self) -> None:
+        """For when `complete` has more to add."""
+        with self._changed:
+            self._unsaved_facts = self.facts
+            self._changed.notify()
+
     def add_log(self, data: bytes) -> None:
         with self._changed:
             self._log += data

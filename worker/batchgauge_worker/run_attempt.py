@@ -4,13 +4,12 @@ import errno
 import logging
 import os
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 from batchgauge.job import GpuProcess, JobError
-from batchgauge.protocol import Upload
-from batchgauge.report import Facts, File, Notice
+from batchgauge.protocol import Event, Upload
+from batchgauge.report import Facts, Notice
 from batchgauge_store.errors import AttemptOver, Refused, Unavailable
 from batchgauge_store.queue.attempts import Attempt
 from batchgauge_store.queue.workers import WorkerStatus
@@ -18,22 +17,18 @@ from batchgauge_worker.event_writer import EventWriter
 from batchgauge_worker.launcher.child_process import WorkerError
 from batchgauge_worker.launcher.folders import disk_is_full
 from batchgauge_worker.launcher.supervisor import STOPPED, Supervisor
+from batchgauge_worker.output_files import OutputFiles
 from batchgauge_worker.shutdown import Shutdown
 from batchgauge_worker.transfers import Artifacts
 
 log = logging.getLogger(__name__)
 
-_MAX_FILES = 100
 _DISK_FULL = ("disk_full", "The worker's disk is full.", "Free some space in its data folder.")
 _WORKER_STOPPED = JobError(code="worker_stopped", message="The job's worker was told to stop.")
 
 
 class _DrainTimeout(Exception):
     """The worker is stopping, and can wait for the job no longer."""
-
-
-class _NotStored(Exception):
-    """Why one of the job's files cannot be stored."""
 
 
 @dataclass
@@ -85,7 +80,20 @@ class Execution:
         }
         paths = self.artifacts.fetch(wanted, self._check)
         uploads = {sha256: Upload(path=path, sha256=sha256) for sha256, path in paths.items()}
-        with EventWriter(attempt, self.shutdown, self._complete) as writer:
+        files = OutputFiles(attempt, self.supervisor, self.artifacts, self.shutdown, self._check)
+
+        def complete(facts: Facts) -> Facts:
+            return files.listed_in(self._complete(facts))
+
+        with (
+            EventWriter(attempt, self.shutdown, complete) as writer,
+            files.storing_early(on_stored=writer.save_facts_again) as store_named_files,
+        ):
+
+            def on_event(event: Event) -> None:
+                writer.add_event(event)
+                store_named_files(event)
+
             error = self.supervisor.run(
                 attempt.config,
                 uploads[attempt.package],
@@ -95,7 +103,7 @@ class Execution:
                 ],
                 dataset=[uploads[file] for file in attempt.dataset],
                 baseline=uploads[attempt.baseline] if attempt.baseline else None,
-                on_event=writer.add_event,
+                on_event=on_event,
                 on_log=writer.add_log,
                 should_stop=lambda: bool(
                     self.over.is_set() or self.shutdown.overdue or writer.failure
@@ -109,8 +117,8 @@ class Execution:
             self._check()
 
         self._warn_of(self.worker.other_processes or self.supervisor.device.processes())
-        files = list(self._store_files(writer.facts.files))
-        facts = self._complete(writer.facts).model_copy(update={"files": files})
+        self._warnings += files.store_rest(writer.facts)
+        facts = complete(writer.facts)
         self.shutdown.retry_until_database_returns(partial(attempt.save_facts, facts))
         return error
 
@@ -126,7 +134,7 @@ class Execution:
         return os.strerror(errno.ENOSPC) in error.message or disk_is_full(self.supervisor.folder)
 
     def _complete(self, facts: Facts) -> Facts:
-        """Adds what the child cannot know or be trusted with. No file is listed until stored."""
+        """Adds what the child cannot know or be trusted with."""
         environment = facts.environment.model_copy(
             update={
                 "host": self.worker.host,
@@ -138,9 +146,7 @@ class Execution:
             }
         )
         warnings = [*facts.warnings, *self._warnings]
-        return facts.model_copy(
-            update={"environment": environment, "files": [], "warnings": warnings}
-        )
+        return facts.model_copy(update={"environment": environment, "warnings": warnings})
 
     def _warn_of(self, others: list[GpuProcess]) -> None:
         if others:
@@ -150,31 +156,6 @@ class Execution:
                 "Stop them and run the job again."
             )
             self._warnings.append(Notice(code="gpu_shared", message=message))
-
-    def _store_files(self, offered: list[File]) -> Iterator[File]:
-        """A file that can't be stored becomes a warning, and the job still succeeds."""
-        for file in {file.name: file for file in offered[:_MAX_FILES]}.values():
-            try:
-                yield self._store_file(file)
-            except _NotStored as reason:
-                message = f"{file.name} was not kept. {reason}"
-                self._warnings.append(Notice(code="file_not_kept", message=message))
-
-    def _store_file(self, file: File) -> File:
-        path = self.supervisor.outputs / file.name
-        # The worker can read what the child cannot, so it follows no link that the child made.
-        if not path.is_file() or path.resolve() != path:
-            raise _NotStored("The job did not write it.")
-        size_bytes = path.stat().st_size
-        if size_bytes > self.attempt.store.settings.max_upload_bytes:
-            raise _NotStored("It is larger than BATCHGAUGE_MAX_UPLOAD_BYTES.")
-        try:
-            sha256 = self.artifacts.put(path, self._check)
-        except WorkerError as error:
-            raise _NotStored(str(error)) from error
-        stored = file.model_copy(update={"sha256": sha256, "size_bytes": size_bytes})
-        self.shutdown.retry_until_database_returns(partial(self.attempt.attach, stored))
-        return stored
 
 
 def _as_fault(error: Exception) -> JobError:
