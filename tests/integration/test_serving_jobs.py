@@ -144,6 +144,18 @@ def test_an_exported_program_in_bfloat16_is_served_and_reads_back(profiler, tmp_
     assert profiler.run(tmp_path / TRITON_REPOSITORY, QUICK).statuses == [(1, "ok")]
 
 
+def test_a_compiled_package_is_served_at_any_batch_size(profiler, tmp_path, monkeypatch):
+    monkeypatch.setenv("AOTI_RUNTIME_CHECK_INPUTS", "0")  # model.py sets it.
+    free = ({0: torch.export.Dim.AUTO},)
+    path = export(tmp_path / "m.pt2", mlp(), torch.ones(2, 8), dynamic_shapes=free)
+    serving, config, version = plan(profiler, tmp_path, path, runners=["AOTInductorCPU"])
+    assert (serving.plan.runner, config.backend) == ("AOTInductorCPU", "python")
+    rows = torch.arange(24.0).reshape(3, 8)
+    requests = [{config.input[0].name: part.numpy()} for part in (rows[:1], rows[1:])]
+    answers = np.concatenate([each["output__0"] for each in execute(version, 4, requests)])
+    assert answers == pytest.approx(mlp()(rows).detach().numpy(), abs=1e-4)
+
+
 def test_an_onnx_runner_is_served_by_its_own_back_end(profiler, tmp_path):
     import onnxruntime
 

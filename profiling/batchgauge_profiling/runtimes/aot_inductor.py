@@ -21,8 +21,8 @@ from batchgauge_profiling.runtimes.torch_plain import TorchRuntime
 from batchgauge_profiling.system.compiler import require_compiler
 from batchgauge_profiling.system.devices import Device
 
-_OPTIONS = {"freezing": True}
-"""Lets it fold the weights, and pack them for the device."""
+_OPTIONS = {"freezing": True, "aot_inductor.check_lowerbound": False}
+"""Freezing folds the weights, and packs them for the device. The check would refuse one row."""
 
 
 class AotRuntime(TorchRuntime):
@@ -55,8 +55,11 @@ class AotRuntime(TorchRuntime):
         model.program.example_inputs = (
             (tuple(batch.tensors), {}) if file.flat else batch.arguments()
         )
+        # Export records 2 as the least size of any free axis, and the program itself still takes 1.
+        has_minimum = any(sizes.lower > 2 for sizes in model.program.range_constraints.values())
+        options = _OPTIONS | {"aot_inductor.check_lowerbound": has_minimum}
         torch._inductor.aoti_compile_and_package(
-            model.program, package_path=str(target), inductor_configs=dict(_OPTIONS)
+            model.program, package_path=str(target), inductor_configs=options
         )
         return replace(file, path=target)
 
