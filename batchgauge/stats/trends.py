@@ -174,8 +174,8 @@ class _Noise:
     jobs: int
     points: int
 
-    def error(self, shift: Shift) -> float:
-        return max(shift.margin, self.typical_margin) / _ERRORS_IN_MARGIN
+    def error(self, shift: Shift, steps: int = 1) -> float:
+        return max(shift.margin, self.typical_margin * math.sqrt(steps)) / _ERRORS_IN_MARGIN
 
     def is_step(self, shift: Shift, limit: float) -> bool:
         z = -NormalDist().inv_cdf(_STEP_ERROR_RATE / self.points / 2)
@@ -187,16 +187,15 @@ class _Noise:
 def _drift(run: list[tuple[Entry, Shift]], limit: float, noise: _Noise) -> Found | None:
     """Of the stretches that end at the last commit, the one that is most surely over the limit."""
     errors = math.sqrt(_DRIFT_ERRORS**2 + 2 * math.log(noise.points))
-    total = variance = 0.0
-    best, length = limit, 0
+    total, best, length = _NONE, limit, 0
     for count, (_, shift) in enumerate(reversed(run), 1):
-        total, variance = total + shift.log, variance + noise.error(shift) ** 2
-        if (least := total - errors * math.sqrt(variance)) > best:
+        total += shift
+        if (least := total.log - errors * noise.error(total, count)) > best:
             best, length = least, count
     if not length:
         return None
-    total = sum(shift.log for _, shift in run[-length:])
-    return Found("drift", run[-1][0], Shift(total, total - best), since=run[-length][0])
+    log = sum(shift.log for _, shift in run[-length:])
+    return Found("drift", run[-1][0], Shift(log, log - best), since=run[-length][0])
 
 
 def _raw_steps(entries: Sequence[Entry], points: int) -> Iterator[Found]:

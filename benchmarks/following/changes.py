@@ -64,8 +64,12 @@ def main() -> None:
     parser.add_argument("--histories", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--raw-noise", type=float, help="as 0.01, in place of the recorded runs")
+    parser.add_argument("--pair-noise", type=float, help="as 0.006: rescale the recorded pairs")
     options = parser.parse_args()
     jobs = [json.loads(line) for line in NOISE.read_text().splitlines()]
+    if options.pair_noise:
+        scale = options.pair_noise / stdev(r for job in jobs for r in job["log_ratios"])
+        jobs = [job | {"log_ratios": [r * scale for r in job["log_ratios"]]} for job in jobs]
     latencies = [job["p50_latency_ms"] for job in jobs]
     print(
         f"{len(jobs)} recorded jobs. Standard deviations: of a pair "

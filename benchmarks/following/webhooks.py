@@ -29,7 +29,9 @@ def main() -> None:
     def answer(request):
         job_id = json.loads(request.body)["data"]["job_id"]
         ids[job_id].append(request.headers["webhook-id"])
-        status = rng.choices([200, 500, 429, None], [6, 2, 1, 1])[0]
+        # The backoff after more failures than this would outlast the benchmark.
+        may_fail = len(ids[job_id]) <= 5
+        status = rng.choices([200, 500, 429, None], [6, 2, 1, 1])[0] if may_fail else 200
         if status == 200:
             accepted.add(job_id)
         return status, {}, {}
