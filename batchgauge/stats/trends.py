@@ -13,11 +13,11 @@ from typing import Literal
 
 _ERRORS_IN_MARGIN = 3.1
 """A gate's interval reaches at least this many standard errors to each side."""
-_STEP_ERROR_RATE = 2e-5
+_STEP_ERROR_RATE = 5e-5
 """For each commit. A branch's points share it."""
 _FREEDOM_OF_A_GATE = 5
 _LEAST_STEP = 0.005
-_DRIFT_ERRORS = 2.5
+_DRIFT_ERRORS = 2.0
 _LONGEST_DRIFT = 200
 _RAW_ERRORS = 5.5
 _SHORTEST_RAW_RUN = 3

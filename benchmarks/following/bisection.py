@@ -20,7 +20,9 @@ COMMITS, LAYERS = 16, 33
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    guilty = random.Random(parser.parse_args().seed).randrange(1, COMMITS)
+    parser.add_argument("--max-time-s", type=float, default=60)
+    options = parser.parse_args()
+    guilty = random.Random(options.seed).randrange(1, COMMITS)
     with (
         tempfile.TemporaryDirectory() as name,
         embedded_service(Path(name)) as service,
@@ -32,10 +34,16 @@ def main() -> None:
             path = trace(Path(name, "model.pt"), nn.Sequential(*layers), torch.ones(1, 16, 20, 20))
             labels = {"branch": "main", "commit": f"c{number:02}"}
             config = QUICK | {"name": "net", "batch_sizes": [1], "labels": labels}
-            last = client.submit(path, config | {"gate": {"max_time_s": 30}})
+            last = client.submit(path, config)
         last.wait()
         began = time.monotonic()
-        arguments = ("--name=net", "--good=c00", f"--bad=c{COMMITS - 1}", "--json")
+        arguments = (
+            "--name=net",
+            "--good=c00",
+            f"--bad=c{COMMITS - 1}",
+            "--json",
+            f"--max-time-s={options.max_time_s}",
+        )
         done = service.command("bisect", *arguments, BATCHGAUGE_URL=service.url)
         seconds = time.monotonic() - began
     print(done.stderr, end="")

@@ -41,15 +41,27 @@ def test_a_regression_fails_and_its_layer_is_named(profiler, tmp_path):
     assert wider.change_flops == comparison.change_flops == 2 * 256 * 40 * 24 * 24
 
 
-def test_a_regression_is_explained_in_the_precision_that_was_timed(profiler, tmp_path):
-    old = trace(tmp_path / "old.pt", conv_stack(2), IMAGE)
-    new = trace(tmp_path / "new.pt", conv_stack(3), IMAGE)
-    config = QUICK | {"dtype": "float16", "batch_sizes": [2], "gate": {"max_slowdown_percent": 900}}
+@pytest.mark.parametrize(
+    ("settings", "program", "operator"),
+    [
+        ({"dtype": "float16"}, "TorchScriptCPU in float16", "aten::_convolution"),
+        ({"runners": ["OnnxCPU"]}, "OnnxCPU", "onnx::Conv"),
+    ],
+)
+def test_a_regression_is_explained_from_the_program_that_was_timed(
+    profiler, tmp_path, settings, program, operator
+):
+    tiny = torch.ones(1, 16, 2, 2)  # Most CPUs convolve float16 very slowly.
+    old = trace(tmp_path / "old.pt", conv_stack(2), tiny)
+    new = trace(tmp_path / "new.pt", conv_stack(3), tiny)
+    config = QUICK | settings | {"batch_sizes": [2], "gate": {"max_slowdown_percent": 900}}
     comparison = profiler.run(new, config, baseline=old).report.comparison
-    assert comparison.explained.program == "TorchScriptCPU in float16"
+    assert comparison.explained.program == program
     assert comparison.explained.batch_size == 2
-    (added,) = (layer for layer in comparison.layers if layer.status == "added")
-    assert added.low_ms < added.change_ms < added.high_ms
+    (added,) = (layer for layer in comparison.layers if layer.change_flops)
+    assert operator in [change.path for change in comparison.operators]
+    assert added.status == "added"
+    assert 0 <= added.low_ms < added.change_ms < added.high_ms
 
 
 def test_samples_are_named_by_their_dims_or_their_files(profiler, tmp_path):

@@ -142,10 +142,11 @@ def test_a_rerun_has_the_stored_files_and_the_changed_keys(api):
     )
     assert attempt.sample_names == ["samples.safetensors"]
 
-    body = {"config": {"batch_sizes": [8], "gate": {"max_time_s": 9}}}
+    body = {"config": {"batch_sizes": [8], "gate": {"max_time_s": 9}, "try_fixes": None}}
     keyed = ci | {"Idempotency-Key": "once"}
     changed, repeated = (api.post(route, json=body, headers=keyed).json() for _ in range(2))
     gate = changed["config"]["gate"]
+    assert not changed["config"]["try_fixes"]
     assert (changed["id"], changed["baseline_commit"]) == (repeated["id"], "base")
     assert (changed["config"]["batch_sizes"], gate["max_time_s"], gate["max_slowdown_percent"]) == (
         [8],

@@ -18,6 +18,7 @@ from batchgauge_store.store import Store
 _DISPLACES = {
     "baseline": ("baseline",),
     "dims": ("dims",),
+    "fixes": ("try_fixes",),
     "batch_sizes": ("max_batch_size",),
     "max_batch_size": ("batch_sizes",),
     "runners": ("target_device", "target_formats"),
@@ -38,6 +39,8 @@ def read_rerun(store: Store, job_id: str, body: bytes) -> Submission:
     limits, old = store.settings.limits, jobs.as_submitted(store, job_id)
     changes = _changes(body, limits)
     displaced = {key for changed in changes for key in _DISPLACES.get(changed, ())}
+    if changes.get("try_fixes", True) is None:  # The stored section would turn it on again.
+        displaced.add("fixes")
     stored = old.config.model_dump(mode="json", exclude=displaced)
     with errors_in_part("config"):
         config = parse_config(_merged(stored, changes), limits)

@@ -17,6 +17,10 @@ def bisect(
     min_slowdown: Annotated[
         float, typer.Option(metavar="PERCENT", min=0, help="Less than this is no slowdown.")
     ] = 1,
+    max_time_s: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", min=1, help="For each gate. Default: its job's."),
+    ] = None,
     as_json: AsJson = False,
     url: Url = None,
     token: Token = None,
@@ -28,4 +32,6 @@ def bisect(
     """
     from batchgauge_cli.history.bisection import run_bisection
 
-    raise typer.Exit(run_bisection(url, token, name, (good, bad), branch, min_slowdown, as_json))
+    raise typer.Exit(
+        run_bisection(url, token, name, (good, bad), branch, min_slowdown, max_time_s, as_json)
+    )

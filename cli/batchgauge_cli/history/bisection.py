@@ -25,6 +25,7 @@ class Bisection:
     client: Client
     commits: list[Job]
     """The newest succeeded job of each commit, from the good one to the bad one."""
+    max_time_s: float | None = None
     measured: list[dict[str, Any]] = field(default_factory=list)
     sure: bool = True
 
@@ -76,12 +77,14 @@ class Bisection:
         gate = stored.config.get("gate")
         dropped = gate.keys() - _KEPT_GATE_KEYS if isinstance(gate, dict) else ()
         span = f"{_short(self.commits[0])}..{_short(self.commits[-1])}"
+        time = {"max_time_s": self.max_time_s} if self.max_time_s else {}
         changes = {
             "name": f"{stored.name[:190]} (bisect)",
             "labels": {"branch": None, "bisect": span},
             "baseline": {"job": self.commits[0].id},
-            "gate": {**dict.fromkeys(dropped), "max_slowdown_percent": limit},
-            **dict.fromkeys(("quality", "serving", "try_fixes", "priority")),
+            "gate": {**dict.fromkeys(dropped), "max_slowdown_percent": limit} | time,
+            "try_fixes": False,
+            **dict.fromkeys(("quality", "serving", "priority")),
         }
         return changes | ({"batch_sizes": [at.batch_size]} if at and at.batch_size else {})
 
@@ -93,18 +96,19 @@ def run_bisection(
     ends: tuple[str, str],
     branch: str | None,
     least_percent: float,
+    max_time_s: float | None,
     as_json: bool,
 ) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Client(url, token, on_retry=note) as client:
-        search = Bisection(client, stored_commits(client, name, *ends, branch))
+        search = Bisection(client, stored_commits(client, name, *ends, branch), max_time_s)
         note(f"Gating {units.plural(len(search.commits) - 1, 'commit')} against {ends[0]}.")
         try:
             found = search.run(least_percent)
         except KeyboardInterrupt:
             note("Interrupted.")
             return ExitCode.FAILED
-    doubt = "" if search.sure else " Not sure: a comparison was inconclusive."
+    doubt = "" if search.sure else " Not sure: a gate was inconclusive. Raise --max-time-s."
     if as_json:
         last_good, first_bad = (job.labels["commit"] for job in found) if found else (None, None)
         answer = {"commit": first_bad, "job_id": found and found[1].id, "last_good": last_good}

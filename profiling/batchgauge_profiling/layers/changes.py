@@ -100,7 +100,9 @@ def _real_changes(
         change.candidate_ms = _typical(after_ms) if after else None
         change.change_flops = sum(n.flops for n in after) - sum(n.flops for n in before)
         if math.isfinite(margin := _margin(differences, ERROR_RATE)):
-            change.low_ms, change.high_ms = change.change_ms - margin, change.change_ms + margin
+            # An added layer can't save time, nor can a removed one cost any.
+            change.low_ms = max(change.change_ms - margin, -math.inf if before else 0)
+            change.high_ms = min(change.change_ms + margin, math.inf if after else 0)
         is_edited = Counter(n.structure for n in before) != Counter(n.structure for n in after)
         is_seen = abs(change.change_ms) > margin and (is_edited or _surely_moved(pairs, len(rows)))
         matters = abs(change.change_ms) >= _LEAST_SHARE_OF_PASS * pass_ms
