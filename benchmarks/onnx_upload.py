@@ -3,13 +3,10 @@
 import argparse
 import statistics
 import tempfile
-import threading
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
-import psutil
 import torch
 from onnx import TensorProto, helper
 from torch import nn
@@ -17,6 +14,7 @@ from torch import nn
 from batchgauge.client.folders import pack
 from benchmarks.overhead import against_plain_timer
 from benchmarks.reference_child import MODULE
+from harness.memory import watching_children
 from harness.networks import QUICK, export_onnx
 from harness.profiler import Profiler, open_profiler
 
@@ -62,17 +60,9 @@ def write_large(folder: Path, layers: int) -> Path:
 
 def memory(profiler: Profiler, folder: Path, layers: int) -> None:
     """The proportional set size of all of the job's processes, with mapped files and torch."""
-    path, done, peaks = write_large(folder, layers), threading.Event(), [0]
-
-    def watch() -> None:
-        while not done.wait(0.05):
-            with suppress(psutil.Error):
-                children = psutil.Process().children(recursive=True)
-                peaks.append(sum(child.memory_full_info().pss for child in children))
-
-    threading.Thread(target=watch, daemon=True).start()
-    outcome = profiler.run(path, QUICK | {"batch_sizes": [1]})
-    done.set()
+    path = write_large(folder, layers)
+    with watching_children() as peaks:
+        outcome = profiler.run(path, QUICK | {"batch_sizes": [1]})
     assert outcome.error is None and not outcome.warnings, (outcome.error, outcome.warnings)
     size = path.stat().st_size
     print(f"{size / 1e9:.2f} GB upload: peak {max(peaks) / size:.2f} times that; target under 2.5")

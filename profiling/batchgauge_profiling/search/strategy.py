@@ -177,7 +177,7 @@ class Search:
         return candidate
 
     def _confirm(self, choose: Callable[[], Candidate | None]) -> None:
-        """Measure a winner again. If it then is none, the next one gets its turn."""
+        """Measure a winner again. If another then leads, that one is measured too."""
         while (candidate := choose()) and not candidate.result.confirmed:
             try:
                 self.trials.confirm(candidate, self.seconds * _CONFIRMING_SHARE / 2, self._deadline)
@@ -232,12 +232,7 @@ def _applies_to(fix: Fix, base: Recipe) -> bool:
 
 
 def _fastest(candidates: Sequence[Candidate]) -> Candidate | None:
-    """A figure that was measured again counts for more than one that only ranked."""
-    return max(
-        candidates,
-        key=lambda c: c.speedup * (_CLEAR_GAIN if c.result.confirmed else 1),
-        default=None,
-    )
+    return max(candidates, key=lambda candidate: candidate.speedup, default=None)
 
 
 def _judge(candidate: Candidate) -> None:
