@@ -20,6 +20,8 @@ for _name in Settings.model_fields:
 
 # Tests run side by side, and OpenMP's threads spin while they wait for each other.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Or each job that compiles first spends ten seconds trying out the CPU's instruction sets.
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
 
 
 def _require(server: type[Postgres] | type[Redis]) -> None:

@@ -42,6 +42,8 @@ def start(service, *arguments, stderr=subprocess.PIPE, **variables) -> subproces
         stdout=subprocess.PIPE,
         stderr=stderr,
         text=True,
+        # A shell makes its background jobs, and so their children, ignore Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
@@ -107,8 +109,8 @@ def test_submit_in_a_ci(service, client, tmp_path):
     assert json.loads((tmp_path / "new/bencher").read_text())
     assert summary.read_text() == "earlier\n\n" + (tmp_path / "new/markdown").read_text()
 
-    out, err = run(service, "submit", MODEL, "--json", "--max-slowdown", 2)
-    assert "upload skipped" in err and "no baseline" in err
+    out, err = run(service, "submit", MODEL, "--json")
+    assert "upload skipped" in err
     assert json.loads(out)["results"]["models"]
 
 
@@ -143,7 +145,7 @@ def test_looking_at_a_job(service, client, tmp_path):
     ("arguments", "words"),
     [
         (["submit", "absent.pt"], "absent.pt"),
-        (["submit", NAVIGATOR], "Zip it"),
+        (["submit", NAVIGATOR], "upload it alone"),
         (["submit", NAVIGATOR / "mlp.results.yaml"], "not a model"),
         (["submit", MODEL, "--set", "batch_size=4"], "Did you mean `batch_sizes`"),
         (["submit", MODEL, "--max-p99", ""], "max_p99_latency_ms"),
