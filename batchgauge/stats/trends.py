@@ -13,7 +13,7 @@ from typing import Literal
 
 _ERRORS_IN_MARGIN = 3.1
 """A gate's interval reaches at least this many standard errors to each side."""
-_STEP_ERROR_RATE = 5e-5
+_STEP_ERROR_RATE = 2e-5
 """For each commit. A branch's points share it."""
 _FREEDOM_OF_A_GATE = 5
 _LEAST_STEP = 0.005

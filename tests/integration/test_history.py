@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from batchgauge.job import Job
+from batchgauge_cli.history.bisection import Bisection
 from batchgauge_store.queue import attempts, jobs
 from harness.api import problem, sample_file, script_archive, sha256
 from harness.histories import finish_next, push
@@ -173,3 +175,16 @@ def test_reports_link_to_the_job_and_name_the_baselines_commit(api):
     assert f"(https://perf.example/ui/jobs/{job})" in markdown and "baseline `before`" in markdown
     failure = ElementTree.fromstring(junit).find(".//failure").text
     assert failure.endswith(f"Baseline: before\nhttps://perf.example/ui/jobs/{job}")
+
+
+def test_a_bisections_job_checks_only_the_slowdown(api):
+    config = {"try_fixes": True, "gate": {"max_p99_latency_ms": 1}, "name": "net"}
+    good = push(api, "good")
+    bad = api.accepted(config | {"labels": {"branch": "main", "commit": "bad"}})
+    commits = [Job.model_validate(job) for job in (good, bad)]
+    body = {"config": Bisection(None, commits, 7)._changes(commits[1], 2, None)}
+    job = api.post(f"/jobs/{bad['id']}/rerun", json=body).json()
+    gate = job["config"]["gate"]
+    assert (job["config"]["try_fixes"], gate["max_p99_latency_ms"]) == (False, None)
+    assert (gate["max_slowdown_percent"], gate["max_time_s"]) == (2, 7)
+    assert (job["baseline_commit"], job["labels"].get("branch")) == ("good", None)
