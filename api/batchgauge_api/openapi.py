@@ -38,6 +38,7 @@ _EVENT = {
         for event, model in (("progress", "Progress"), ("end", "Job"))
     ]
 }
+_EVENT_STREAM = {"itemSchema": _EVENT, "schema": {"type": "array", "items": _EVENT}}
 _FORM = {
     "type": "object",
     "required": ["package"],
@@ -64,7 +65,7 @@ RESULTS: Responses = {
     }
 }
 EVENTS: Responses = {
-    200: {"content": {"text/event-stream": {"schema": _EVENT}}},
+    200: {"content": {"text/event-stream": _EVENT_STREAM}},
     204: {"description": "The job has ended, and no event is left."},
 }
 BYTES: Responses = {200: {"content": _RAW}}
