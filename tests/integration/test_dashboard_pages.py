@@ -6,10 +6,13 @@ from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
+from starlette.testclient import TestClient
 
 from batchgauge.report import File
+from batchgauge_api.app import create_app
 from batchgauge_store import tokens
 from batchgauge_store.queue import jobs
+from batchgauge_store.settings import Settings
 from harness.jobs import queue_job
 from harness.reports import a_point, a_sweep, some_facts
 from harness.service import ROOT
@@ -198,3 +201,28 @@ def test_the_grafana_example_reads_real_history_rows(site, stored):
             assert all(isinstance(row[column["selector"]], kinds[column["type"]]) for row in rows)
         [line_key] = panel["transformations"][-1]["options"]["fields"]
         assert len({row[line_key] for row in rows}) == 3
+
+
+def test_under_a_prefix_every_address_has_it(stored):
+    job = ended_job(stored, name="prefixed")
+    settings = Settings(data_dir=stored.settings.data_dir, admin_token=ADMIN)
+    settings.public_url = "http://localhost/perf"
+    headers = {"Accept": "text/html"}
+    with TestClient(create_app(settings), "http://localhost", root_path="/perf") as client:
+        client.headers, client.follow_redirects = headers, False
+        turned_away = client.get("/perf/ui/history").headers["Location"]
+        assert turned_away == "/perf/ui/sign-in?next=%2Fui%2Fhistory"
+        entered = client.post("/perf/ui/sign-in", data={"token": ADMIN, "next": "/ui/history"})
+        assert entered.headers["Location"] == "/perf/ui/history"
+        assert "Path=/perf;" in entered.headers["Set-Cookie"]
+        found = set()
+        for address in [*PAGES, *(f"/ui/jobs/{job}{tab}" for tab in TABS)]:
+            text = client.get(f"/perf{address}").raise_for_status().text
+            found |= set(re.findall(r'(?:src|href|action|data-post)="([^#"][^"]*)"', text))
+        assert [link for link in found if not link.startswith("/perf/")] == []
+        assert all(client.get(link).is_success for link in found if "/static/" in link)
+        assert "http://localhost/perf/jobs" in client.get("/perf/docs").text
+        rows = client.get("/perf/history", params={"name": "prefixed", "limit": 1})
+        assert rows.links["next"]["url"].startswith("/perf/history?")
+        assert client.post("/perf/ui/sign-out").headers["Location"] == "/perf/ui/sign-in"
+        assert not client.cookies

@@ -37,8 +37,8 @@ def _version() -> str:
     return sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
 
 
-def asset_url(name: str) -> str:
-    """A URL that changes with the files, so that a browser may cache them indefinitely."""
+def asset_path(name: str) -> str:
+    """A path that changes with the files, so that a browser may cache them indefinitely."""
     return f"/ui/static/{_version()}/{name}"
 
 

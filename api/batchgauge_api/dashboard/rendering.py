@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any, Generic, TypeVar
-from urllib.parse import quote, urlencode
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
@@ -13,7 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from batchgauge import text
 from batchgauge.job import Job
 from batchgauge.render import answer, units
-from batchgauge_api.dashboard.assets import asset_url, plotly_style_ids
+from batchgauge_api.dashboard.addresses import Addresses
+from batchgauge_api.dashboard.assets import plotly_style_ids
 
 _Row = TypeVar("_Row")
 
@@ -49,22 +49,12 @@ def page_of(rows: Sequence[_Row], number: int, size: int = 200) -> Page[_Row]:
 def render(
     request: Request, template: str, /, status_code: int = 200, **context: Any
 ) -> HTMLResponse:
-    context |= {"request": request, "signed_in_as": getattr(request.state, "signed_in_as", None)}
+    context |= {
+        "to": Addresses(request),
+        "signed_in_as": getattr(request.state, "signed_in_as", None),
+    }
     html = _templates.get_template(template).render(context)
     return HTMLResponse(html.encode(errors="replace"), status_code, _HEADERS)
-
-
-def job_url(job_id: str) -> str:
-    return f"/ui{api_url(job_id)}"
-
-
-def api_url(job_id: str) -> str:
-    return f"/jobs/{quote(job_id, safe='')}"
-
-
-def _with_query(request: Request, **changes: object) -> str:
-    query = {**request.query_params, **changes}
-    return "?" + urlencode({key: value for key, value in query.items() if value})
 
 
 def _seconds_run(job: Job) -> float | None:
@@ -92,9 +82,5 @@ _templates.globals.update(
     figures=units,
     one_line=text.one_line,
     spans=text.spans,
-    api_url=api_url,
-    asset_url=asset_url,
-    job_url=job_url,
     plotly_style_ids=plotly_style_ids,
-    with_query=_with_query,
 )

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Coroutine
 from http import HTTPStatus
 from typing import Annotated, Any
-from urllib.parse import quote, urlencode
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -11,6 +10,7 @@ from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 
 from batchgauge.errors import BatchgaugeError
+from batchgauge_api.dashboard.addresses import Addresses
 from batchgauge_api.dashboard.rendering import render
 from batchgauge_api.problems import as_problem
 from batchgauge_api.security.access import Caller, store_of
@@ -43,8 +43,9 @@ def _refusal(request: Request, error: BatchgaugeError | RequestValidationError) 
     else:
         status, detail = as_problem(error).status, str(error)
     if status == HTTPStatus.UNAUTHORIZED:
-        wanted = f"{quote(request.scope['path'])}?{request.url.query}".rstrip("?")
-        return RedirectResponse(f"{SIGN_IN}?{urlencode({'next': wanted})}", HTTPStatus.SEE_OTHER)
+        to = Addresses(request)
+        wanted = f"{to.here}?{request.url.query}".rstrip("?")
+        return RedirectResponse(to(SIGN_IN, next=wanted), HTTPStatus.SEE_OTHER)
     return render(request, "problem.html", status, title=HTTPStatus(status).phrase, detail=detail)
 
 

@@ -12,6 +12,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
 from batchgauge.errors import LimitError
+from batchgauge_api.dashboard.addresses import Addresses
 from batchgauge_api.dashboard.rendering import render
 from batchgauge_api.dashboard.routing import SIGN_IN, PageRoute, PageStore
 from batchgauge_api.security.access import SESSION_COOKIE
@@ -36,7 +37,7 @@ async def _form(request: Request) -> dict[str, str]:
 @router.get(SIGN_IN)
 def sign_in_page(request: Request, store: PageStore, next: str = "/") -> Response:
     if not tokens.in_use(store):
-        return _go_to(next)
+        return _go_to(request, next)
     return render(request, "sign_in.html", next=next, error="")
 
 
@@ -49,11 +50,12 @@ def sign_in(
     if session is None:
         error = "This service doesn't know that token, or it was revoked."
         return render(request, "sign_in.html", HTTPStatus.UNAUTHORIZED, next=wanted, error=error)
-    response = _go_to(wanted)
+    response = _go_to(request, wanted)
     response.set_cookie(
         SESSION_COOKIE,
         session,
         max_age=int(tokens.SESSION_LIFE.total_seconds()),
+        path=_cookie_path(request),
         httponly=True,
         # With `strict`, every link from a pull request would land on the sign-in.
         samesite="lax",
@@ -67,11 +69,16 @@ def sign_in(
 def sign_out(request: Request, store: PageStore) -> Response:
     if session := request.cookies.get(SESSION_COOKIE):
         tokens.close_session(store, session)
-    response = RedirectResponse(SIGN_IN, HTTPStatus.SEE_OTHER)
-    response.delete_cookie(SESSION_COOKIE, httponly=True)
+    response = RedirectResponse(Addresses(request)(SIGN_IN), HTTPStatus.SEE_OTHER)
+    response.delete_cookie(SESSION_COOKIE, _cookie_path(request), httponly=True)
     return response
 
 
-def _go_to(address: str) -> Response:
+def _cookie_path(request: Request) -> str:
+    return Addresses(request).root or "/"
+
+
+def _go_to(request: Request, address: str) -> Response:
     """Allows only local paths, to prevent an open redirect."""
-    return RedirectResponse(address if _OUR_PAGE.fullmatch(address) else "/", HTTPStatus.SEE_OTHER)
+    path = address if _OUR_PAGE.fullmatch(address) else "/"
+    return RedirectResponse(Addresses(request)(path), HTTPStatus.SEE_OTHER)

@@ -66,7 +66,7 @@ def get_history(
     headers = {}
     if page.next_page_token:
         following = request.url.include_query_params(page_token=page.next_page_token)
-        headers["Link"] = f'</history?{following.query}>; rel="next"'
+        headers["Link"] = f'<{request.base_url.path}history?{following.query}>; rel="next"'
     if format == "json":
         return Response(page.model_dump_json(), headers=headers, media_type="application/json")
     cells = (row.model_dump(mode="json").values() for row in page.rows)

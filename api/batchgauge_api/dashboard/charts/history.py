@@ -8,7 +8,6 @@ from datetime import datetime
 from batchgauge.render import units
 from batchgauge.text import one_line
 from batchgauge_api.dashboard.charts.model import Axis, Chart, ChartSeries, colour, time_unit
-from batchgauge_api.dashboard.rendering import job_url
 from batchgauge_store.results.history import HistoryRow
 
 
@@ -102,7 +101,7 @@ def _series(
             for row, value in zip(rows, values, strict=True)
         ],
         hollow=[bool(row.mark) for row in rows],
-        links=[job_url(row.job_id) for row in rows],
+        jobs=[row.job_id for row in rows],
     )
 
 

@@ -30,7 +30,8 @@ class ChartSeries(BaseModel):
     low: Sequence[float] | None = None
     high: Sequence[float] | None = None
     hollow: Sequence[bool] | None = None
-    links: Sequence[str] | None = None
+    jobs: Sequence[str] | None = None
+    """The job that a click on each point opens."""
 
 
 class Threshold(BaseModel):

@@ -1,5 +1,7 @@
 // Draws the charts that the server describes in `data-chart` (see charts.py) in the page's colours.
 
+import { jobPage } from "./service.js";
+
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false };
 // Beyond this many points, a line's markers only hide it.
 const MOST_MARKERS = 150;
@@ -59,7 +61,7 @@ const MARKS = {
 };
 
 function traces(series) {
-  const trace = { x: series.x, y: series.y, hovertext: series.hover.map(lines), hoverinfo: "text", customdata: series.links };
+  const trace = { x: series.x, y: series.y, hovertext: series.hover.map(lines), hoverinfo: "text", customdata: series.jobs };
   return MARKS[series.mark](series, trace);
 }
 
@@ -114,7 +116,7 @@ function followLinks(plot) {
   const surface = () => plot.querySelector(".nsewdrag");
   plot.on("plotly_hover", ({ points }) => surface().classList.toggle("linked", Boolean(points[0].customdata)));
   plot.on("plotly_unhover", () => surface().classList.remove("linked"));
-  plot.on("plotly_click", ({ points }) => points[0].customdata && location.assign(points[0].customdata));
+  plot.on("plotly_click", ({ points }) => points[0].customdata && location.assign(jobPage(points[0].customdata)));
 }
 
 async function draw(plot) {

@@ -1,5 +1,7 @@
 // Sends the Submit page's form to POST /jobs, and puts a refusal beside the part that caused it.
 
+import { jobPage } from "./service.js";
+
 const byId = (id) => document.getElementById(id);
 const form = byId("submit");
 const MOST_CONFIG_BYTES = 8 * 2 ** 20;
@@ -53,7 +55,7 @@ function submit(event) {
     showUpload("", 0);
     if (status === 202) {
       idempotencyKey = newKey();
-      location.assign(`/ui/jobs/${encodeURIComponent(response.id)}`);
+      location.assign(jobPage(response.id));
     } else if (response?.detail) {
       refuse(response.part, response.detail);
     } else {
