@@ -30,9 +30,10 @@ def headline(job: Job, report: Report, audit: Audit | None) -> str:
     if job.status != "succeeded":
         return _sentence(_state(job))
     if report.serving:
-        return _sentence(_verdict(report), serving_answer(report.serving))
+        return _sentence(_verdict(report), _gain(report), serving_answer(report.serving))
     return _sentence(
         _verdict(report),
+        _slower_layer(report),
         _identical(report),
         _speed(report),
         *_caveats(report),
@@ -119,6 +120,15 @@ def _verdict(report: Report) -> str | None:
     return f"{outcome}: {_quoted(deciding[0].message)}" if deciding else outcome
 
 
+def _slower_layer(report: Report) -> str | None:
+    if not report.comparison or all(point.verdict != "fail" for point in report.comparison.points):
+        return None
+    layer = next(iter(report.comparison.layers), None)
+    if layer is None or layer.low_ms is None or layer.low_ms <= 0:
+        return None
+    return f"the layer that added most is {one_line(layer.path, 80) or '(root)'}"
+
+
 def _identical(report: Report) -> str | None:
     if (
         report.comparison
@@ -188,9 +198,14 @@ def _sizes(points: list[Point]) -> str:
     return f"batch {', '.join(map(str, sizes))}" if sizes else units.plural(len(points), "sample")
 
 
+def _gain(report: Report) -> str | None:
+    fix = best_fix(report)
+    return fix and f"the best fix is {units.speedup(fix.speedup)} as fast: {_quoted(fix.title)}"
+
+
 def _advice(report: Report, audit: Audit | None) -> str | None:
-    if fix := best_fix(report):
-        return f"the best fix is {units.speedup(fix.speedup)} as fast: {_quoted(fix.title)}"
+    if gain := _gain(report):
+        return gain
     if any(fix.status == "measured" for fix in report.fixes):
         return "no fix that was tried is both measurably faster and within tolerance"
     if finding := _severe_finding(audit):

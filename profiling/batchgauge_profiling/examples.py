@@ -1,15 +1,12 @@
-"""The demo's models. `python -m batchgauge_profiling.examples FOLDER` writes them."""
+"""The demo's files. `python -m batchgauge_profiling.examples FOLDER` writes them."""
 
 import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
-
-
-def mlp() -> nn.Module:
-    return nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 10))
 
 
 def convnet(wide_kernel_at: int | None = None) -> nn.Module:
@@ -24,17 +21,19 @@ def convnet(wide_kernel_at: int | None = None) -> nn.Module:
     return net
 
 
+def pictures(count: int) -> torch.Tensor:
+    """Blots of colour, which stand in for a real dataset."""
+    return nn.functional.interpolate(torch.randn(count, 3, 4, 4), 32, mode="bicubic")
+
+
 def write_examples(folder: Path) -> None:
     image = torch.randn(1, 3, 32, 32)
-    models = {
-        "mlp": (mlp(), torch.randn(1, 32)),
-        "convnet": (convnet(), image),
-        "convnet_slower": (convnet(wide_kernel_at=2), image),
-    }
+    models = {"convnet": convnet(), "convnet_slower": convnet(wide_kernel_at=2)}
     folder.mkdir(parents=True, exist_ok=True)
     with warnings.catch_warnings(action="ignore"):
-        for name, (model, example) in models.items():
-            torch.jit.save(torch.jit.trace(model.eval(), example), folder / f"{name}.pt")
+        for name, model in models.items():
+            torch.jit.save(torch.jit.trace(model.eval(), image), folder / f"{name}.pt")
+    np.savez(folder / "pictures.npz", input=pictures(256).numpy())
 
 
 if __name__ == "__main__":

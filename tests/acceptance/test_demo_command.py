@@ -10,7 +10,7 @@ from harness.service import COMMAND
 from harness.waiting import is_gone
 
 
-def test_the_demo_catches_a_regression_and_keeps_the_dashboard_serving(tmp_path):
+def test_the_demo_shows_a_regression_a_faster_model_and_a_plan_and_keeps_serving(tmp_path):
     elsewhere = {"BATCHGAUGE_DATA_DIR": str(tmp_path / "real"), "BATCHGAUGE_TOKEN": "bg_real"}
     environment = os.environ | elsewhere | {"CUDA_VISIBLE_DEVICES": "", "TMPDIR": str(tmp_path)}
     printed, served = "", None
@@ -25,11 +25,14 @@ def test_the_demo_catches_a_regression_and_keeps_the_dashboard_serving(tmp_path)
             with httpx.Client(base_url=served[1], trust_env=False, follow_redirects=True) as http:
                 assert "convnet" in http.get("/").text
                 jobs = http.get("/jobs").json()["jobs"]
+                last = http.get(f"/jobs/{jobs[0]['id']}/report").json()
             family = psutil.Process(demo.pid).children(recursive=True)
         finally:
             demo.send_signal(signal.SIGTERM)
-    assert [job["verdict"] for job in jobs] == ["fail", None, None]
-    assert "block2" in printed.partition("3. ")[2]
+    assert [job["verdict"] for job in jobs] == [None, "fail", None]
+    assert "block2" in printed.partition("In short")[2]
+    assert any(fix["speedup"] for fix in last["fixes"])
+    assert last["serving"]["settings_searched"] > 0
     assert demo.returncode == 0
     assert all(is_gone(process.pid) for process in family)
     assert not (tmp_path / "real").exists()

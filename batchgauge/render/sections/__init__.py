@@ -20,6 +20,7 @@ SECTIONS: dict[str, Callable[[Report, Audit | None], Section | None]] = {
     "runners": speed.runners,
     "points": speed.points,
     "fixes": advice.fixes,
+    "skipped_fixes": advice.skipped_fixes,
     "layers": layers.slowest,
     "findings": advice.findings,
     "warnings": advice.warnings,

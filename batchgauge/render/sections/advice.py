@@ -19,17 +19,30 @@ def fixes(report: Report, audit: Audit | None) -> Section:
     def interval(fix: Fix) -> str:
         return units.interval(fix.speedup_low, fix.speedup_high, units.speedup)
 
+    tried = [fix for fix in report.fixes if fix.status != "skipped"]
+    has_quality = any(fix.quality for fix in tried)
     columns: list[Column[Fix]] = [
-        Column("Fix", lambda fix: Cell(fix.title, note=_makeup(fix), snippet=fix.code)),
+        Column("Fix", lambda fix: Cell(fix.name, "code", note=_makeup(fix), snippet=fix.code)),
+        Column("What it does", lambda fix: fix.title, dashboard_only=True),
         Column("Speed-up", speedup, "number"),
         Column("95% interval", interval, "number"),
-        Column("Output error", lambda fix: units.error(fix.output_error), "number"),
+        Column(
+            "Output error",
+            lambda fix: units.error(fix.output_error),
+            "number",
+            dashboard_only=has_quality,
+        ),
         Column("Quality", _quality, "number"),
         Column("Size", lambda fix: units.size(fix.size_bytes), "number"),
-        Column("Peak memory", lambda fix: units.size(fix.peak_memory_bytes), "number"),
+        Column(
+            "Peak memory",
+            lambda fix: units.size(fix.peak_memory_bytes),
+            "number",
+            dashboard_only=True,
+        ),
         Column("Outcome", _outcome),
     ]
-    rows = sorted(report.fixes, key=lambda f: (not f.best, not f.recommended, -(f.speedup or 0)))
+    rows = sorted(tried, key=lambda f: (not f.best, not f.recommended, -(f.speedup or 0)))
     best = best_fix(report)
     note = "Recommended means that the whole interval is a gain, and the quality holds."
     note += (
@@ -39,8 +52,20 @@ def fixes(report: Report, audit: Audit | None) -> Section:
     return Section("Measured fixes", columns, rows, note, best.code if best else "")
 
 
+def skipped_fixes(report: Report, audit: Audit | None) -> Section:
+    by_reason: dict[str | None, list[str]] = {}
+    for fix in report.fixes:
+        if fix.status == "skipped":
+            by_reason.setdefault(fix.reason, []).append(fix.name)
+    columns: list[Column[str | None]] = [
+        Column("Fix", lambda reason: Cell(", ".join(by_reason[reason]), "code")),
+        Column("Why", lambda reason: reason),
+    ]
+    return Section("Fixes that were not tried", columns, list(by_reason), folded=True)
+
+
 def _makeup(fix: Fix) -> str:
-    others = [name for name in fix.includes if not fix.name.startswith((name, "combined"))]
+    others = [name for name in fix.includes if not fix.name.startswith(name)]
     parts = [
         f"with {', '.join(others)}" if others else "",
         f"in float: {', '.join(fix.float_layers)}" if fix.float_layers else "",

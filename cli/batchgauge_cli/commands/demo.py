@@ -17,6 +17,7 @@ from rich.console import Console
 
 from batchgauge import Client
 from batchgauge.errors import BatchgaugeError
+from batchgauge.render import headline
 from batchgauge_cli.commands.serve import require_torch
 from batchgauge_cli.output.job_view import print_job
 from batchgauge_cli.output.progress import follow
@@ -24,17 +25,25 @@ from batchgauge_cli.output.progress import follow
 _PYTHON = [sys.executable, "-P"]
 _START_TIMEOUT_S = 600
 # On a busy machine, OpenMP's threads spend such small models' calls waiting for each other.
-_SMALL = {"threads": 1}
-_CONVNET = {**_SMALL, "name": "convnet", "batch_sizes": [1, 8]}
+_CONVNET = {"threads": 1, "name": "convnet", "batch_sizes": [1, 8]}
+_MAIN = {"labels": {"branch": "main"}}
+_PULL_REQUEST = {"labels": {"branch": "wider-kernel"}, "baseline": {"branch": "main"}}
+_FASTER_AND_SERVED = {
+    # The compilers would take longer than all the rest of the demo.
+    "fixes": {"skip": ["aot-inductor", "torch-compile"], "max_time_s": 45},
+    "quality": {"metric": "cosine"},
+    "serving": {"max_p99_latency_ms": 20, "request_rate": 5000, "max_time_s": 30},
+}
 
-# What to say, the model, and its config.
-_STEPS: list[tuple[str, str, dict[str, Any]]] = [
-    ("A small MLP, with batch sizes doubling up to 64", "mlp.pt", {**_SMALL, "max_batch_size": 64}),
-    ("A conv net, on the main branch", "convnet.pt", {**_CONVNET, "labels": {"branch": "main"}}),
+# What to say, the model, its config, and its dataset.
+_STEPS: list[tuple[str, str, dict[str, Any], list[str]]] = [
+    ("Profile a small convolutional network, on the main branch", "convnet.pt", _MAIN, []),
+    ("Gate a pull request that widens one kernel", "convnet_slower.pt", _PULL_REQUEST, []),
     (
-        "A pull request widens one kernel, and is gated against main",
-        "convnet_slower.pt",
-        {**_CONVNET, "labels": {"branch": "wider-kernel"}, "baseline": {"branch": "main"}},
+        "Find a faster version of main's model, and plan how to serve it",
+        "convnet.pt",
+        _FASTER_AND_SERVED,
+        ["pictures.npz"],
     ),
 ]
 
@@ -64,14 +73,20 @@ def run_demo(*, keep: bool) -> None:
 
 
 def _show_steps(console: Console, url: str, folder: Path) -> None:
+    headlines = []
     with Client(url) as client:
-        for number, (title, model, config) in enumerate(_STEPS, 1):
+        for number, (title, model, config, dataset) in enumerate(_STEPS, 1):
             console.print(f"\n{number}. {title}\n", style="bold")
-            job = client.submit(folder / model, config)
+            rows = [folder / name for name in dataset]
+            job = client.submit(folder / model, _CONVNET | config, dataset=rows)
             follow(job)
             print_job(job)
             if job.status != "succeeded":
                 raise BatchgaugeError("demo_failed", f"The job for {model} did not succeed.")
+            headlines.append(headline(job.state, job.report(), job.audit()))
+    console.print("\nIn short\n", style="bold")
+    for number, line in enumerate(headlines, 1):
+        console.print(f"{number}. {line}")
 
 
 @contextmanager

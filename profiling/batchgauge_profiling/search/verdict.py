@@ -24,7 +24,7 @@ def record_speed(fix: FixResult, change_percent: float, interval: Interval | Non
 
 def speed_objection(fix: FixResult) -> str | None:
     if fix.speedup_low is None or fix.speedup_high is None:
-        return "It was dropped after a first timing, as it was far behind."
+        return "It was far behind at its first timing."
     if fix.speedup_high < 1:
         return "It is slower."
     if fix.speedup_low <= 100 / (100 - WORTHWHILE_PERCENT):

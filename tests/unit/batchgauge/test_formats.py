@@ -134,6 +134,24 @@ def test_the_headline_leads_with_the_verdict(changes, expected):
     assert headline(a_job(), a_report(**changes), None) == f"{expected}; {PEAK}."
 
 
+@pytest.mark.parametrize(
+    ("verdict", "low_ms", "is_named"),
+    [("fail", 0.1, True), ("fail", -0.1, False), ("fail", None, False), ("pass", 0.1, False)],
+)
+def test_the_headline_names_a_layer_that_surely_slowed_a_failed_model(verdict, low_ms, is_named):
+    changes = a_gate(verdict, 12)
+    changes["comparison"].layers[0].low_ms = low_ms
+    assert ("conv.1" in headline(a_job(), a_report(**changes), None)) == is_named
+
+
+def test_fixes_that_were_skipped_for_one_reason_share_a_row():
+    skipped = {"status": "skipped", "reason": "It needs a GPU.", "best": False}
+    fixes = [a_fix(), a_fix(name="tf32", **skipped), a_fix(name="cuda-graph", **skipped)]
+    text = render("markdown", report=a_report(fixes=fixes))
+    [row] = [line for line in text.splitlines() if "It needs a GPU" in line]
+    assert "tf32, cuda-graph" in row
+
+
 def test_the_headline_blames_the_check_that_failed():
     changes = a_gate("pass", 0)
     over = Check(check="p99_latency", subject="", verdict="fail", message="The p99 is 3.0 ms. Oh.")

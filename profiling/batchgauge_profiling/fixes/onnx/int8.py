@@ -1,5 +1,6 @@
 """int8 through ONNX Runtime's quantizer, with a scale for each channel of the weights."""
 
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -15,6 +16,8 @@ from batchgauge_profiling.fixes.onnx.sensitivity import rank_layers, weighted_no
 
 _DYNAMIC_OPERATORS = ["MatMul", "Attention", "LSTM"]
 """Not convolutions, whose dynamic kernel is slower than float32's."""
+_LEAST_SHARE = 0.15
+"""With fewer weights than this beside the convolutions', only a classifier's head would change."""
 _BETWEEN_CONVOLUTIONS = [
     "Add",
     "Relu",
@@ -72,6 +75,10 @@ class DynamicInt8(_Int8):
 
     def rewrite(self, source: Path, target: Path, context: RewriteContext) -> None:
         model = self._load_with_layers(source)
+        if _weights(model, self.layer_types) < _LEAST_SHARE * _weights(model, ("Conv",)):
+            raise not_applicable(
+                "The model is nearly all convolutions, which `int8-static` covers."
+            )
         import onnx
         from onnxruntime.quantization import quantize_dynamic
 
@@ -131,3 +138,8 @@ class StaticInt8(_Int8):
 
     def code(self) -> None:
         return None
+
+
+def _weights(model: Any, layer_types: tuple[str, ...]) -> int:
+    used = {name for node in weighted_nodes(model, layer_types) for name in node.input}
+    return sum(math.prod(tensor.dims) for tensor in model.graph.initializer if tensor.name in used)
