@@ -3,14 +3,17 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache
+from urllib.parse import urlsplit
 
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
 from batchgauge_api import dashboard, openapi, problems
+from batchgauge_api.public_url import PublicUrl, check_prefix
 from batchgauge_api.routes import artifacts, events, history, jobs, outcomes, service, webhooks
 from batchgauge_api.security.access import AUTHENTICATED
 from batchgauge_api.security.origin_check import OriginCheck
+from batchgauge_api.security.revocation import EndRevokedDownloads, Rechecks
 from batchgauge_api.watcher import Watcher
 from batchgauge_store.queue.maintenance import run_maintenance
 from batchgauge_store.settings import Settings
@@ -31,6 +34,7 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.state.store = store
     app.state.watcher = Watcher(store)
+    app.state.rechecks = Rechecks()
     app.openapi = cache(lambda: openapi.describe(app))  # type: ignore[method-assign]
 
     problems.install(app)
@@ -38,7 +42,12 @@ def create_app(settings: Settings) -> FastAPI:
     for feature in (jobs, outcomes, events, artifacts, history, webhooks, service):
         app.include_router(feature.router, dependencies=[AUTHENTICATED], responses=openapi.PROBLEMS)
     dashboard.install(app)
+    if prefix := urlsplit(settings.public_url or "").path:
+        check_prefix(prefix, ["/docs", "/ui", *app.openapi()["paths"]])
 
+    # A request passes these from the last to the first.
+    app.add_middleware(EndRevokedDownloads)
+    app.add_middleware(PublicUrl, settings=settings)
     if settings.cors_origins:
         app.add_middleware(
             CORSMiddleware,

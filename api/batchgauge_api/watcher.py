@@ -30,9 +30,7 @@ class Watcher:
         self._waiters: set[_Waiter] = set()
         self._polling: asyncio.Task[None] | None = None
 
-    async def wait(
-        self, job_id: str, timeout_s: float | None, after_event: float = float("inf")
-    ) -> bool:
+    async def wait(self, job_id: str, timeout_s: float, after_event: float = float("inf")) -> bool:
         """False on a timeout. True once the job has ended or gone, or has a later event."""
         if self.closed:
             return True

@@ -12,6 +12,9 @@ from batchgauge.limits import MIB, Limits
 
 CommaList = Annotated[list[str], NoDecode]
 MIN_ADMIN_TOKEN_LENGTH = 8
+_PUBLIC_URL = re.compile(
+    r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[\w~-][\w.~-]*)*/*", re.ASCII
+)
 
 
 class Settings(BaseSettings, Limits):
@@ -55,8 +58,10 @@ class Settings(BaseSettings, Limits):
 
     public_url: str | None = Field(
         default=None,
-        pattern=r"^https?://[^\s<>|()]+$",
-        description="Where people reach the service, for links in reports and webhooks.",
+        description="Where people reach the service, with any path prefix. Links are built on it.",
+    )
+    allow_proxy_without_tokens: bool = Field(
+        default=False, description="Without tokens, take whoever a proxy forwards for an admin."
     )
     webhook_retry_s: float = Field(
         default=5, gt=0, description="The wait after a delivery's first failure. It then triples."
@@ -108,7 +113,11 @@ class Settings(BaseSettings, Limits):
 
     @field_validator("public_url")
     @classmethod
-    def _no_last_slash(cls, url: str | None) -> str | None:
+    def _plain_address(cls, url: str | None) -> str | None:
+        if url is not None and not _PUBLIC_URL.fullmatch(url):
+            raise ValueError(
+                "must be http[s]://HOST[:PORT][/PREFIX], in letters, digits and . _ ~ -"
+            )
         return url and url.rstrip("/")
 
     @field_validator("admin_token")

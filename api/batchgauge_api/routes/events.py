@@ -10,8 +10,9 @@ from starlette.concurrency import run_in_threadpool
 from batchgauge.job import ENDED
 from batchgauge.record import Record
 from batchgauge_api import openapi
-from batchgauge_api.problems import NoContent
+from batchgauge_api.problems import NoContent, Problem
 from batchgauge_api.security.access import store_of
+from batchgauge_api.security.revocation import RECHECK_S, rechecks_of
 from batchgauge_api.watcher import Watcher
 from batchgauge_store.errors import NotFound, Unavailable
 from batchgauge_store.queue import jobs
@@ -40,12 +41,14 @@ async def follow_job(
     store = store_of(request)
     watcher: Watcher = request.app.state.watcher
     # On an error the stream just ends. The client reconnects, and gets the error's status.
-    with suppress(NotFound, Unavailable):
+    with suppress(NotFound, Unavailable, Problem):
         while not watcher.closed:
-            await watcher.wait(job_id, None, after_event=seen)
+            while not await watcher.wait(job_id, RECHECK_S, after_event=seen):
+                await rechecks_of(request).if_due(request)
             events = await run_in_threadpool(jobs.events_after, store, job_id, seen)
             if not events:  # The job was deleted, or the server is stopping.
                 return
+            await rechecks_of(request).now(request)
             for event in events:
                 seen = event.number
                 if event.status in ENDED:

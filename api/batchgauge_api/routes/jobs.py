@@ -10,6 +10,7 @@ from batchgauge.job import Job, JobPage, JobQuery
 from batchgauge_api import openapi
 from batchgauge_api.security import access
 from batchgauge_api.security.access import Caller, store_of
+from batchgauge_api.security.revocation import RECHECK_S, rechecks_of
 from batchgauge_api.submit import bodies
 from batchgauge_api.submit.forms import read_submission
 from batchgauge_api.submit.rerun import RerunRequest, read_rerun
@@ -52,7 +53,7 @@ async def submit_job(
     with ExitStack() as files:
         submission = await read_submission(request, store, files)
         job = await run_in_threadpool(submit, store, caller, submission, key)
-    response.headers["Location"] = f"/jobs/{job.id}"
+    response.headers["Location"] = _location(request, job)
     return job
 
 
@@ -76,11 +77,14 @@ async def get_job(
     job = await run_in_threadpool(jobs.get, store_of(request), job_id)
     if job.ended or not wait:
         return job
-    # Wait a few seconds at a time, to notice a client that has disconnected.
+    # Wait a moment at a time, to notice a client that has disconnected or lost its token.
     while (left_s := deadline - time.monotonic()) > 0 and not await request.is_disconnected():
-        if await watcher.wait(job_id, min(left_s, 5)):
+        if await watcher.wait(job_id, min(left_s, RECHECK_S)):
             break
-    return await run_in_threadpool(jobs.get, store_of(request), job_id)
+        await rechecks_of(request).if_due(request)
+    job = await run_in_threadpool(jobs.get, store_of(request), job_id)
+    await rechecks_of(request).now(request)
+    return job
 
 
 @router.post("/jobs/{job_id}/cancel")
@@ -107,7 +111,7 @@ async def rerun_job(
     body = await bodies.read_small(request, store.settings.limits)
     submission = await run_in_threadpool(read_rerun, store, job_id, body)
     job = await run_in_threadpool(submit, store, caller, submission, key)
-    response.headers["Location"] = f"/jobs/{job.id}"
+    response.headers["Location"] = _location(request, job)
     return job
 
 
@@ -126,6 +130,10 @@ def delete_job(request: Request, caller: Caller, job_id: str) -> None:
     _require_own(store_of(request), caller, job_id, "delete")
     jobs.delete(store_of(request), job_id)
     log.info("Deleted a job.", extra={"job_id": job_id, "by": caller.owner})
+
+
+def _location(request: Request, job: Job) -> str:
+    return f"{request.scope['root_path']}/jobs/{job.id}"
 
 
 def _require_own(store: Store, caller: Grant, job_id: str, verb: str) -> None:

@@ -58,4 +58,6 @@ def get_metrics(request: Request) -> Response:
 def get_openapi(request: Request) -> dict[str, Any]:
     """This description."""
     description: dict[str, Any] = request.app.openapi()
+    if public_url := store_of(request).settings.public_url:
+        return description | {"servers": [{"url": public_url}]}
     return description

@@ -1,1 +1,1 @@
-"""Authentication, permissions, and the check against cross-site requests."""
+"""Authentication, permissions, revocation, and the check against cross-site requests."""

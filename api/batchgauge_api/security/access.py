@@ -6,7 +6,7 @@ from fastapi import Depends, Request
 
 from batchgauge.job import Job
 from batchgauge_api.problems import Problem
-from batchgauge_api.security.origin_check import is_same_origin, refuse_origin
+from batchgauge_api.security.origin_check import refuse_origin
 from batchgauge_store import tokens
 from batchgauge_store.store import Store
 from batchgauge_store.tokens import Grant
@@ -29,7 +29,7 @@ def identify(request: Request) -> Grant:
         grant = tokens.find(store, secret.strip())
     elif session := request.cookies.get(SESSION_COOKIE):
         # A browser sends the cookie by itself, even for a page that CORS lets in.
-        if request.method not in ("GET", "HEAD") and not is_same_origin(request.headers):
+        if request.method not in ("GET", "HEAD") and not request.state.same_origin:
             raise refuse_origin(request.headers)
         grant = tokens.find_session(store, session)
     if grant:

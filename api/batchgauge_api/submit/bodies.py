@@ -10,6 +10,7 @@ from starlette.requests import ClientDisconnect
 from batchgauge.errors import BatchgaugeError, LimitError
 from batchgauge.limits import MIB, Limits
 from batchgauge_api.problems import Problem
+from batchgauge_api.security.revocation import rechecks_of
 from batchgauge_store.store import Store
 
 STALL_S = 120
@@ -24,7 +25,7 @@ async def require_disk(request: Request, store: Store) -> None:
 async def pump(
     request: Request, write: Callable[[bytes], object], most_bytes: int, excess: BatchgaugeError
 ) -> None:
-    """Give the body to `write`, on a thread, about a MiB at a time."""
+    """Give the body to `write`, on a thread, about a MiB at a time, while the token lasts."""
     if _declared_size(request) > most_bytes:
         raise excess
     stream = request.stream()
@@ -47,7 +48,9 @@ async def pump(
             await run_in_threadpool(write, b"".join(chunks))
             chunks, written = [], received
         if not chunk:
+            await rechecks_of(request).now(request)
             return
+        await rechecks_of(request).if_due(request)
 
 
 async def read_small(request: Request, limits: Limits, hint: str | None = None) -> bytes:
