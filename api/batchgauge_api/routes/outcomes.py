@@ -9,6 +9,7 @@ from batchgauge.job import Job
 from batchgauge.report import Report
 from batchgauge.results import ProfilingResults, build_results
 from batchgauge_api import openapi
+from batchgauge_api.download_names import download_name
 from batchgauge_api.problems import Problem
 from batchgauge_api.security import access
 from batchgauge_api.security.access import Caller, store_of
@@ -102,7 +103,10 @@ def get_file(request: Request, caller: Caller, job_id: str, name: str) -> Respon
         needed = f"a submit token of {job.owner}, or a worker or an admin token"
         raise access.forbidden(caller, "download this model", needed)
     return FileResponse(
-        file.path, headers=_INERT, media_type="application/octet-stream", filename=name
+        file.path,
+        headers=_INERT,
+        media_type="application/octet-stream",
+        filename=download_name(job, name),
     )
 
 
@@ -112,7 +116,7 @@ def _send(text: str, media_type: str = "application/json") -> Response:
 
 def _require_end(job: Job) -> None:
     if not job.ended:
-        hint = f"Wait for it with GET /jobs/{job.id}?wait=60."
+        hint = f"Wait for it with GET /jobs/{job.id}?wait=50."
         raise Problem(409, "not_finished", f"Job {job.id} is still {job.status}.", hint)
 
 

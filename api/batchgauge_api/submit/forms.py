@@ -50,13 +50,19 @@ class JobRequest(BaseModel):
     )
 
 
-async def read_submission(request: Request, store: Store, files: ExitStack) -> Submission:
-    """Closing `files` removes what was received, unless a job has taken it."""
+async def read_submission(
+    request: Request, store: Store, files: ExitStack, stored_package: str | None = None
+) -> Submission:
+    """Closing `files` removes what was received, unless a job has taken it.
+
+    A form without a model gets `stored_package`, the hash of an earlier job's.
+    """
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind.lower() == b"application/json":
         return await _read_json(request, store.settings.limits)
     if kind.lower() == b"multipart/form-data":
-        return await _read_multipart(request, _Form(store, files), options.get(b"boundary", b""))
+        form = _Form(store, files, stored_package)
+        return await _read_multipart(request, form, options.get(b"boundary", b""))
     raise Problem(
         415,
         "unsupported_media_type",
@@ -110,7 +116,8 @@ async def _read_multipart(request: Request, form: "_Form", boundary: bytes) -> S
 class _Form:
     """Handles the multipart parser's callbacks, and refuses a bad part as early as it can."""
 
-    def __init__(self, store: Store, files: ExitStack) -> None:
+    def __init__(self, store: Store, files: ExitStack, stored_package: str | None) -> None:
+        self._stored_package = stored_package
         self.limits = store.settings.limits
         self._folder = store.folder
         self._open_files = files
@@ -121,6 +128,7 @@ class _Form:
         self._config: Config | None = None
         self._package_name = ""
         self._sample_names: list[str] = []
+        self._dataset_names: list[str] = []
         self._complete = False
         self._begin_part()
 
@@ -142,17 +150,19 @@ class _Form:
     def submission(self) -> Submission:
         if not self._complete:
             raise FormParserError("it ends before its closing boundary")
-        if not self._files["package"]:
+        package = self._files["package"][0] if self._files["package"] else self._stored_package
+        if package is None:
             with errors_in_part("package"):
                 raise InputError("package_required", "The form has no `package` file.", _EXAMPLE)
         return Submission(
-            self._files["package"][0],
+            package,
             self._package_name,
             self._config or Config(),
             list(self._files["samples"]),
             next(iter(self._files["baseline"]), None),
             list(self._files["dataset"]),
             self._sample_names,
+            dataset_names=self._dataset_names,
         )
 
     def _begin_part(self) -> None:
@@ -223,6 +233,8 @@ class _Form:
                 self._package_name = self._filename or ""
             elif name == "samples":
                 self._sample_names.append(self._filename or "")
+            elif name == "dataset":
+                self._dataset_names.append(self._filename or "")
 
     def _end(self) -> None:
         self._complete = True

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path, PureWindowsPath
 
 from batchgauge.config.resolve import resolve_config
@@ -42,6 +43,8 @@ class Submission:
     sample_names: list[str] = field(default_factory=list)
     kept_baseline: BaselineJob | None = None
     """In a rerun, the job whose model was the baseline. It need not exist any more."""
+    dataset_names: list[str] = field(default_factory=list)
+    """Only for error messages."""
 
     def digest(self) -> str:
         """Equal for the same request, in whichever form and spelling it was sent."""
@@ -114,14 +117,14 @@ def _inspect(store: Store, caller: Grant, submission: Submission) -> Config:
             require_extra(
                 extra, (each for each in everyone if workers.fits(each, kind, config.gpu))
             )
-    names = dict(enumerate(map(_short_name, submission.sample_names)))
-    for number, sample in enumerate(submission.samples):
-        label = quoted(names[number]) if names.get(number) else number
-        with errors_in_part("samples", f"Sample {label}: "):
-            check_rows(path(sample), package, limits)
-    for number, file in enumerate(submission.dataset, 1):
-        with errors_in_part("dataset", f"Dataset file {number}: "):
-            check_rows(path(file), package, limits)
+    for part, noun, files, names in [
+        ("samples", "Sample", submission.samples, submission.sample_names),
+        ("dataset", "Dataset", submission.dataset, submission.dataset_names),
+    ]:
+        for number, (file, name) in enumerate(zip_longest(files, names), 1):
+            called = f" ({quoted(_short_name(name))})" if name else ""
+            with errors_in_part(part, f"{noun} file {number}{called}: "):
+                check_rows(path(file), package, limits)
     if submission.baseline is not None:
         with errors_in_part("baseline", "The baseline: "):
             inspect_package(path(submission.baseline), limits)

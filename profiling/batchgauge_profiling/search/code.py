@@ -29,7 +29,11 @@ def script(variant: Variant, file_name: str, sample: Sample, batch_size: int | N
     """A program that needs no batchgauge: it loads the download beside it, and calls it once."""
     recipe, file = variant.recipe, variant.file
     runtime = runtime_of(recipe.runner)
-    path = f"path = str(Path(__file__).with_name({file_name!r}))"
+    path = (
+        "# A browser puts the job's name before both this script's name and the model's.\n"
+        "job = Path(__file__).name.rpartition('run-')[0]\n"
+        f"path = str(Path(__file__).with_name(job + {file_name!r}))"
+    )
     if file_name.endswith(".zip"):
         path += (
             "\nshutil.unpack_archive(path, folder := path.removesuffix('.zip') + '.d')"
