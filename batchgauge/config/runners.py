@@ -48,7 +48,8 @@ RUNNERS = {
 
 
 FIX_NAMES = (
-    *("onnx-runtime", "onnx-fusion", "onnx-float16", "int8-dynamic", "int8-static"),
+    *("onnx-runtime", "unused-tokens", "onnx-fusion", "onnx-float16"),
+    *("int8-dynamic", "int8-static"),
     *("zero-subnormals", "half-precision", "bfloat16", "channels-last", "fused-attention"),
     *("freeze", "tf32", "cuda-graph", "aot-inductor", "torch-compile"),
     *("torch-compile-reduce-overhead", "torch-compile-max-autotune"),

@@ -76,9 +76,7 @@ class DynamicInt8(_Int8):
     def rewrite(self, source: Path, target: Path, context: RewriteContext) -> None:
         model = self._load_with_layers(source)
         if _weights(model, self.layer_types) < _LEAST_SHARE * _weights(model, ("Conv",)):
-            raise not_applicable(
-                "The model is nearly all convolutions, which `int8-static` covers."
-            )
+            raise not_applicable("The model is nearly all convolutions: see `int8-static`.")
         import onnx
         from onnxruntime.quantization import quantize_dynamic
 
