@@ -67,4 +67,8 @@ def plain_runner(format: Format, device: DeviceKind) -> Runner:
 
 def converts_to(source: Format, target: Format) -> bool:
     """Nothing turns ONNX back into a torch model."""
-    return source != "onnx" or target == "onnx"
+    return is_torch(source) or source == target
+
+
+def is_torch(format: Format) -> bool:
+    return format != "onnx"

@@ -199,8 +199,9 @@ def _sizes(points: list[Point]) -> str:
 
 
 def _gain(report: Report) -> str | None:
-    fix = best_fix(report)
-    return fix and f"the best fix is {units.speedup(fix.speedup)} as fast: {_quoted(fix.title)}"
+    if fix := best_fix(report):
+        return f"the best fix is {units.speedup(fix.speedup)} as fast: {_quoted(fix.title)}"
+    return None
 
 
 def _advice(report: Report, audit: Audit | None) -> str | None:

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import torch
 
-from batchgauge.config.runners import Format, Precision, Runner, plain_runner, runner_for
+from batchgauge.config.runners import RUNNERS, Format, Precision, Runner, plain_runner, runner_for
 from batchgauge.errors import ModelError
 from batchgauge_profiling.formats.base import LoadedModel
 from batchgauge_profiling.inputs.batch import Batch
@@ -87,6 +87,10 @@ class RuntimeFix(Fix):
     runtime: ClassVar[str]
     is_slow: ClassVar[bool] = False
     """Whether it compiles. It is then tried last, and once, on top of the edits that won."""
+
+    @property
+    def runs_formats(self) -> set[Format]:
+        return {runner.format for runner in RUNNERS.values() if runner.runtime == self.runtime}
 
     def apply(self, recipe: "Recipe") -> "Recipe":
         runner = runner_for(self.runtime, recipe.runner.device)

@@ -13,7 +13,7 @@ from batchgauge.config.schema import ExportOptions
 from batchgauge.errors import InputError
 from batchgauge_profiling.formats.placement import Placement, Retargeting
 from batchgauge_profiling.inputs.batch import Batch
-from batchgauge_profiling.inputs.interface import Interface
+from batchgauge_profiling.inputs.declared.interface import Interface
 from batchgauge_profiling.weights import Weights, describe_weights
 
 State = Mapping[str, tuple[int, str]]

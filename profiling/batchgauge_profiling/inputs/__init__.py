@@ -1,1 +1,1 @@
-"""What a model is called with: its signature, samples as plain data, and their tensors."""
+"""What a model is called with: samples as plain data, and the tensors made from them."""

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from batchgauge_profiling.inputs.binding import bind, mismatch
-from batchgauge_profiling.inputs.interface import Interface
+from batchgauge_profiling.inputs.declared.interface import Interface
+from batchgauge_profiling.inputs.declared.signature import Signature
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan, leaves_of
-from batchgauge_profiling.inputs.signature import Signature
 
 _MOST_TRIES = 16
 

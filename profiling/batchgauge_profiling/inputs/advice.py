@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from batchgauge.errors import InputError
+from batchgauge_profiling.inputs.declared.signature import Signature, Slot
+from batchgauge_profiling.inputs.declared.usage import Usage
 from batchgauge_profiling.inputs.files import read_tensor
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan, shape_text
-from batchgauge_profiling.inputs.signature import Signature, Slot
-from batchgauge_profiling.inputs.usage import Usage
 from batchgauge_profiling.weights import dtype_name
 
 _EXAMPLE_VALUES = {"int": 1, "float": 1.0, "bool": False, "str": "text"}

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from batchgauge.errors import InputError
+from batchgauge_profiling.inputs.declared.signature import Signature, Slot
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan
-from batchgauge_profiling.inputs.signature import Signature, Slot
 
 _NUMBERED = re.compile(r"(?:.*__|arr_)(\d+)")
 _LITERALS: dict[str, tuple[type, ...]] = {

@@ -9,7 +9,7 @@ from typing import Any
 from batchgauge.errors import InputError
 from batchgauge.quoting import listed, quoted
 from batchgauge.report import Notice
-from batchgauge_profiling.inputs.interface import FreeAxes, FreeAxis
+from batchgauge_profiling.inputs.declared.interface import FreeAxes, FreeAxis
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan
 
 _BATCH = re.compile(r"batch(_?size)?|bs", re.IGNORECASE)

@@ -13,12 +13,12 @@ from batchgauge.packages.contents import open_axis
 from batchgauge.report import Notice
 from batchgauge_profiling.inputs.advice import inputs_required
 from batchgauge_profiling.inputs.binding import bind, locate, mismatch, missing_parameters, slot_at
+from batchgauge_profiling.inputs.declared.interface import FreeAxis, Interface
+from batchgauge_profiling.inputs.declared.recorded import example_leaves, navigator_leaves
+from batchgauge_profiling.inputs.declared.usage import Usage
 from batchgauge_profiling.inputs.files import stored_plans
 from batchgauge_profiling.inputs.free_axes import named_batch_axis, with_sizes
-from batchgauge_profiling.inputs.interface import FreeAxis, Interface
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan
-from batchgauge_profiling.inputs.recorded import example_leaves, navigator_leaves
-from batchgauge_profiling.inputs.usage import Usage
 from batchgauge_profiling.inputs.values import choose_values, is_guess
 from batchgauge_profiling.task import Task, UploadedPackage
 

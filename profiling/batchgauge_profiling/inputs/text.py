@@ -16,7 +16,7 @@ from batchgauge.packages.texts import TextRow, is_text, read_rows, require_token
 from batchgauge.quoting import listed, quoted
 from batchgauge.report import Notice
 from batchgauge_profiling.failures import gist
-from batchgauge_profiling.inputs.interface import Interface
+from batchgauge_profiling.inputs.declared.interface import Interface
 from batchgauge_profiling.system.environment import require
 from batchgauge_profiling.task import Task, UploadedPackage
 

@@ -8,8 +8,8 @@ import torch
 
 from batchgauge.config.schema import InputSpec
 from batchgauge_profiling.inputs.binding import mismatch
+from batchgauge_profiling.inputs.declared.usage import Usage
 from batchgauge_profiling.inputs.plan import TensorPlan
-from batchgauge_profiling.inputs.usage import Usage
 from batchgauge_profiling.weights import dtype_name
 
 _MASK = re.compile("mask", re.IGNORECASE)

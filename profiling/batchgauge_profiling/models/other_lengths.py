@@ -9,7 +9,7 @@ from torch.utils import _pytree as pytree
 from batchgauge_profiling.formats import load_model
 from batchgauge_profiling.formats.base import ModelFile
 from batchgauge_profiling.inputs.batch import Batch, make_batch
-from batchgauge_profiling.inputs.interface import FreeAxes
+from batchgauge_profiling.inputs.declared.interface import FreeAxes
 from batchgauge_profiling.inputs.plan import Sample, TensorPlan
 from batchgauge_profiling.inputs.values import is_lengths
 from batchgauge_profiling.task import Task

@@ -29,12 +29,12 @@ from batchgauge_profiling.inputs.adapting import (
 )
 from batchgauge_profiling.inputs.advice import diagnose
 from batchgauge_profiling.inputs.batch import make_batch
+from batchgauge_profiling.inputs.declared.interface import FreeAxes
+from batchgauge_profiling.inputs.declared.usage import Usage
 from batchgauge_profiling.inputs.free_axes import batch_range
-from batchgauge_profiling.inputs.interface import FreeAxes
 from batchgauge_profiling.inputs.plan import Address, Sample, TensorPlan
 from batchgauge_profiling.inputs.samples import SamplePlanner
 from batchgauge_profiling.inputs.text import tokenized
-from batchgauge_profiling.inputs.usage import Usage
 from batchgauge_profiling.models.placement_search import find_placement
 from batchgauge_profiling.outputs.arrays import Arrays, identical, to_arrays
 from batchgauge_profiling.system.devices import Abilities, Device

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from batchgauge.comparison import Fix as FixResult
-from batchgauge.config.runners import RUNNERS, converts_to
+from batchgauge.config.runners import converts_to
 from batchgauge.errors import BatchgaugeError
 from batchgauge_profiling.failures import MISSING_LIBRARY
 from batchgauge_profiling.fixes.base import (
@@ -225,7 +225,7 @@ class Search:
 def _applies_to(fix: Fix, base: Recipe) -> bool:
     """Whether the upload converts to a format that the fix works on."""
     if isinstance(fix, RuntimeFix):
-        targets = {runner.format for runner in RUNNERS.values() if runner.runtime == fix.runtime}
+        targets = fix.runs_formats
     else:
         targets = set(fix.formats or (base.runner.format,))
     return any(converts_to(base.runner.format, target) for target in targets)

@@ -2,11 +2,11 @@
 
 import time
 
-from batchgauge.config.runners import converts_to, plain_runner
+from batchgauge.config.runners import is_torch, plain_runner
 from batchgauge.protocol import Request
 from batchgauge.report import Facts, File, Notice
 from batchgauge_profiling.fixes import all_fixes, configured_recipe
-from batchgauge_profiling.fixes.base import FileFix, Fix, Situation
+from batchgauge_profiling.fixes.base import FileFix, Fix, RuntimeFix, Situation
 from batchgauge_profiling.search.code import recipe_code, script
 from batchgauge_profiling.search.strategy import Search
 from batchgauge_profiling.search.trials import Candidate, Trials
@@ -34,7 +34,7 @@ class FixesStep(Step):
         trials = Trials(source, base, workload_points(config, job.measured), job.dataset)
         seconds = min(config.fixes.max_time_s, _JOB_SHARE * task.seconds_left)
         search = Search(trials, situation, seconds, task.deadline, lambda s: _publish(job, s))
-        search.run(_chosen(all_fixes(situation), config.fixes.only, config.fixes.skip))
+        search.run(_chosen(situation, config.fixes.only, config.fixes.skip))
         _publish(job, search)
         results = [candidate.result for candidate in search.candidates]
         if any((result.reason or "").startswith(NEEDS_ROWS) for result in results):
@@ -52,12 +52,12 @@ class FixesStep(Step):
         return Facts(fixes=results)
 
 
-def _chosen(fixes: list[Fix], only: list[str] | None, skip: list[str] | None) -> list[Fix]:
+def _chosen(situation: Situation, only: list[str] | None, skip: list[str] | None) -> list[Fix]:
     """A rewrite that is named brings the runtime that makes its file."""
-    names = [fix.name for fix in fixes]
-    wanted = [fix for fix in fixes if fix.name in (only or names)]
-    if any(isinstance(fix, FileFix) for fix in wanted):
-        wanted += [fix for fix in fixes if fix.name == "onnx-runtime"]
+    fixes = all_fixes(situation)
+    wanted = [fix for fix in fixes if not only or fix.name in only]
+    needed = {kind for fix in wanted if isinstance(fix, FileFix) for kind in fix.formats or ()}
+    wanted += [fix for fix in fixes if isinstance(fix, RuntimeFix) and fix.runs_formats & needed]
     return [fix for fix in fixes if fix in wanted and fix.name not in (skip or ())]
 
 
@@ -66,7 +66,7 @@ def _publish(job: Job, search: Search) -> None:
     best, lossless = search.best(), search.best_lossless()
     sample = search.trials.source.trial.samples[0]
     file = search.trials.source.trial.file
-    uploaded_as = None if converts_to(file.format, "torchscript") else f"model{file.path.suffix}"
+    uploaded_as = None if is_torch(file.format) else f"model{file.path.suffix}"
     for candidate in search.candidates:
         result = candidate.result
         result.best, result.best_lossless = candidate is best, candidate is lossless

@@ -25,7 +25,7 @@ from batchgauge_profiling.formats.exported.rewriting import (
 )
 from batchgauge_profiling.formats.tracing import trace_flat
 from batchgauge_profiling.inputs.batch import Batch
-from batchgauge_profiling.inputs.interface import Interface
+from batchgauge_profiling.inputs.declared.interface import Interface
 from batchgauge_profiling.weights import fingerprint
 
 

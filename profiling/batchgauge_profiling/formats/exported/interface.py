@@ -8,10 +8,10 @@ import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from batchgauge_profiling.inputs.interface import FreeAxes, FreeAxis, Interface
+from batchgauge_profiling.inputs.declared.interface import FreeAxes, FreeAxis, Interface
+from batchgauge_profiling.inputs.declared.signature import example_signature
+from batchgauge_profiling.inputs.declared.usage import Flow, Usage, UsageReader
 from batchgauge_profiling.inputs.plan import Address, leaves_of
-from batchgauge_profiling.inputs.signature import example_signature
-from batchgauge_profiling.inputs.usage import Flow, Usage, UsageReader
 
 
 def program_interface(program: ExportedProgram, axis_names: Sequence[str] = ()) -> Interface:

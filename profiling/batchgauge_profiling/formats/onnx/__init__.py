@@ -26,7 +26,7 @@ from batchgauge_profiling.formats.onnx import exporting
 from batchgauge_profiling.formats.onnx.interface import onnx_interface
 from batchgauge_profiling.graph.onnx.module import OnnxModule
 from batchgauge_profiling.inputs.batch import Batch
-from batchgauge_profiling.inputs.interface import Interface
+from batchgauge_profiling.inputs.declared.interface import Interface
 from batchgauge_profiling.system.environment import require
 from batchgauge_profiling.weights import Weights
 

@@ -8,10 +8,10 @@ from batchgauge.errors import ModelError
 from batchgauge.packages.formats.onnx_scan import axis_name
 from batchgauge.quoting import quoted
 from batchgauge_profiling.graph.onnx.file import OnnxFile, Tensor
-from batchgauge_profiling.inputs.interface import FreeAxis, Interface
+from batchgauge_profiling.inputs.declared.interface import FreeAxis, Interface
+from batchgauge_profiling.inputs.declared.signature import example_signature
+from batchgauge_profiling.inputs.declared.usage import Usage
 from batchgauge_profiling.inputs.plan import Address
-from batchgauge_profiling.inputs.signature import example_signature
-from batchgauge_profiling.inputs.usage import Usage
 
 _KEEP_VALUES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 

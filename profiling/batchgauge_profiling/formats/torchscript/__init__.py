@@ -22,7 +22,7 @@ from batchgauge_profiling.formats.torchscript.rewriting import ScriptGraph, reca
 from batchgauge_profiling.formats.torchscript.traced_inputs import traced_inputs
 from batchgauge_profiling.formats.tracing import trace_flat
 from batchgauge_profiling.inputs.batch import Batch
-from batchgauge_profiling.inputs.interface import Interface
+from batchgauge_profiling.inputs.declared.interface import Interface
 from batchgauge_profiling.weights import fingerprint
 
 

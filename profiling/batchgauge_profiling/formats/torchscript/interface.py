@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from batchgauge_profiling.formats.torchscript.rewriting import script_nodes
+from batchgauge_profiling.inputs.declared.signature import NO_DEFAULT, Parameter, Signature, Slot
+from batchgauge_profiling.inputs.declared.usage import Flow, Usage, UsageReader
 from batchgauge_profiling.inputs.plan import Address
-from batchgauge_profiling.inputs.signature import NO_DEFAULT, Parameter, Signature, Slot
-from batchgauge_profiling.inputs.usage import Flow, Usage, UsageReader
 
 _SCRIPT_KINDS = {
     "TensorType": "tensor",

@@ -10,9 +10,9 @@ import torch
 from batchgauge.packages import read_member
 from batchgauge.packages.contents import StoredSample
 from batchgauge_profiling.inputs.binding import locate
+from batchgauge_profiling.inputs.declared.signature import Signature
 from batchgauge_profiling.inputs.files import stored_plans
 from batchgauge_profiling.inputs.plan import Address, Stored, TensorPlan, leaves_of
-from batchgauge_profiling.inputs.signature import Signature
 from batchgauge_profiling.task import Task, UploadedPackage
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from batchgauge_profiling.inputs.declared.signature import Signature
+from batchgauge_profiling.inputs.declared.usage import Usage
 from batchgauge_profiling.inputs.plan import Address
-from batchgauge_profiling.inputs.signature import Signature
-from batchgauge_profiling.inputs.usage import Usage
 
 
 @dataclass(frozen=True)
