@@ -13,7 +13,8 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from batchgauge.errors import BatchgaugeError
-from batchgauge_store.db.database import Database, disable_timeouts, lock, not_migrated
+from batchgauge_store.db.database import Database, disable_timeouts, lock
+from batchgauge_store.db.outages import not_migrated
 
 
 def upgrade(database_url: str, revision: str = "head") -> None:

@@ -1,5 +1,9 @@
 """The store's exceptions."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from batchgauge.errors import BatchgaugeError, LimitError
 
 
@@ -33,6 +37,24 @@ class AttemptOver(BatchgaugeError):
 
     def __init__(self, job_id: str, attempt: int) -> None:
         super().__init__("attempt_over", f"Attempt {attempt} of job {job_id} is no longer running.")
+
+
+@contextmanager
+def disk_errors_named(place: str) -> Iterator[None]:
+    """For a block that writes in the data folder. `place` is what the room is for."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise DiskFull(place) from error
+        cure = "check that BATCHGAUGE_DATA_DIR is a folder that the service's user may write to"
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            cure = "raise the service's limit of open files"
+        raise Unavailable(
+            "storage_unavailable",
+            f"The service cannot write to its data folder: {error.strerror}.",
+            f"Have an operator {cure}.",
+        ) from error
 
 
 def job_not_found(job_id: str) -> NotFound:

@@ -1,6 +1,7 @@
 """Every server setting. Each is read from the variable BATCHGAUGE_ plus its name in capitals."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,6 +10,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from batchgauge.config.runners import DeviceKind
 from batchgauge.limits import MIB, Limits
+from batchgauge_store.db.urls import parse_url
+from batchgauge_store.queue.broker_url import parse_broker_url
 
 CommaList = Annotated[list[str], NoDecode]
 MIN_ADMIN_TOKEN_LENGTH = 8
@@ -36,7 +39,9 @@ class Settings(BaseSettings, Limits):
         default=10, ge=1, description="The most database connections that one process opens."
     )
     broker_url: str | None = Field(
-        default=None, repr=False, description="A `redis://` URL. Default: files in the data folder."
+        default=None,
+        repr=False,
+        description="A `redis://`, `rediss://` or `sentinel://` URL. Default: the data folder.",
     )
     default_device: DeviceKind = Field(
         default="cuda", description="Where a job runs when its config names no device."
@@ -107,8 +112,18 @@ class Settings(BaseSettings, Limits):
     @field_validator("database_url")
     @classmethod
     def _known_database(cls, url: str | None) -> str | None:
-        if url is not None and not re.match(r"postgres(ql)?(\+\w+)?://|sqlite:///[^:]", url):
-            raise ValueError("must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE")
+        if url is None:
+            return None
+        with suppress(ValueError):
+            if re.match(r"postgres(ql)?(\+\w+)?://|sqlite:///[^:]", url) and parse_url(url):
+                return url
+        raise ValueError("must be postgresql://USER:PASSWORD@HOST[:PORT]/NAME or sqlite:///FILE")
+
+    @field_validator("broker_url")
+    @classmethod
+    def _complete_broker(cls, url: str | None) -> str | None:
+        if url is not None:
+            parse_broker_url(url)
         return url
 
     @field_validator("public_url")

@@ -10,12 +10,12 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-import sqlalchemy as sa
 import tenacity
 
 from batchgauge.client.connection import Connection
 from batchgauge_migrations import require_current
-from batchgauge_store.errors import Unavailable
+from batchgauge_store.db.urls import parse_url
+from batchgauge_store.errors import Unavailable, disk_errors_named
 from batchgauge_store.queue.maintenance import run_maintenance
 from batchgauge_store.queue.workers import WorkerStatus
 from batchgauge_store.settings import Settings
@@ -51,11 +51,13 @@ def run(device_name: str, settings: Settings, *, until_stdin_closes: bool = Fals
         device_name=device.name,
         memory_bytes=device.memory_bytes,
     )
-    settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with disk_errors_named("the worker's files"):
+        settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
     with ExitStack() as stack:
         store = stack.enter_context(Store(settings))
         _wait_for_database(store, shutdown)
-        folder = stack.enter_context(own_folder(settings.data_dir / "work"))
+        with disk_errors_named("the worker's files"):
+            folder = stack.enter_context(own_folder(settings.data_dir / "work"))
         supervisor = Supervisor(device, folder, _child_options(settings, own))
         stack.callback(supervisor.close)
         heartbeat = stack.enter_context(Heartbeat(store, status, shutdown, own.health_file))
@@ -89,7 +91,7 @@ def _wait_for_database(store: Store, shutdown: Shutdown) -> None:
 
 def _child_options(settings: Settings, own: WorkerSettings) -> ChildOptions:
     hidden = [settings.data_dir]
-    if (url := sa.make_url(settings.database)).get_backend_name() == "sqlite":
+    if (url := parse_url(settings.database)).get_backend_name() == "sqlite":
         hidden += [Path(f"{url.database}{suffix}") for suffix in ("", "-wal", "-shm")]
     return ChildOptions(
         module=own.child_module,

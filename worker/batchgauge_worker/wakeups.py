@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from batchgauge_store.queue.wakeups import WAKE_TASK, celery_app, queue_name
+from batchgauge_store.queue.wakeups import WAKE_TASK, celery_app, queue_name, require_broker
 from batchgauge_store.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -21,8 +21,11 @@ def _consume(settings: Settings, queue: str, wake: Callable[[], None]) -> None:
     def wake_up() -> None:  # Celery takes only a plain function with a name.
         wake()
 
+    reported = None
     while True:
         try:
+            require_broker(settings)
+            reported = None
             app = celery_app(settings)
             app.conf.task_default_queue = queue
             app.task(name=WAKE_TASK, shared=False)(wake_up)
@@ -36,5 +39,7 @@ def _consume(settings: Settings, queue: str, wake: Callable[[], None]) -> None:
                 without_mingle=True,
             ).start()
         except Exception as error:  # Each transport has its own errors.
-            log.warning("The broker cannot be used, so the worker polls for jobs: %s", error)
-        time.sleep(5)
+            if str(error) != reported:
+                log.warning("The broker cannot be used, so the worker polls for jobs: %s", error)
+            reported = str(error)
+        time.sleep(2)

@@ -1,6 +1,5 @@
 """The folder of artifacts, named by SHA-256. Files are added atomically."""
 
-import errno
 import fcntl
 import filecmp
 import hashlib
@@ -9,13 +8,12 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from batchgauge.limits import MIB
-from batchgauge_store.errors import DiskFull, Unavailable
+from batchgauge_store.errors import DiskFull, disk_errors_named
 
 SHA256_PATTERN = "^[0-9a-f]{64}$"
 
@@ -31,16 +29,19 @@ class ArtifactFolder:
             raise ValueError(f"{sha256!r} is not a SHA-256")
         return self.root / sha256[:2] / sha256
 
+    def free_bytes(self) -> int:
+        with disk_errors_named("uploads"):
+            self._incoming.mkdir(parents=True, exist_ok=True)
+            return shutil.disk_usage(self._incoming).free
+
     def require_room(self, size_bytes: int) -> None:
         """Refuse early, and leave room for the database, which may be on the same disk."""
-        with _disk_errors_named():
-            self._incoming.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(self._incoming).free - size_bytes < self._min_free_bytes:
+        if self.free_bytes() - size_bytes < self._min_free_bytes:
             raise DiskFull("uploads")
 
     def receive(self) -> "Incoming":
         self.require_room(0)
-        with _disk_errors_named():
+        with disk_errors_named("uploads"):
             return Incoming(self, *tempfile.mkstemp(dir=self._incoming))
 
     def remove_abandoned(self) -> None:
@@ -72,7 +73,7 @@ class Incoming:
     def write(self, data: bytes | bytearray | memoryview) -> None:
         self._folder.require_room(len(data))
         rest = memoryview(data)
-        with _disk_errors_named():
+        with disk_errors_named("uploads"):
             while rest:
                 rest = rest[self._file.write(rest) :]
         self._hash.update(data)
@@ -85,7 +86,7 @@ class Incoming:
 
     def sync(self) -> None:
         """Flush the file to disk, and verify the stored file of the same hash, if there is one."""
-        with _disk_errors_named(), suppress(FileNotFoundError):
+        with disk_errors_named("uploads"), suppress(FileNotFoundError):
             os.fsync(self._file.fileno())
             twin = self._folder.path(self.sha256)
             self._twin_is_damaged = not filecmp.cmp(self.path, twin, shallow=False)
@@ -93,7 +94,7 @@ class Incoming:
     def place(self) -> None:
         """Give the synced file its name."""
         target = self._folder.path(self.sha256)
-        with _disk_errors_named():
+        with disk_errors_named("uploads"):
             target.parent.mkdir(exist_ok=True)
             # Keep an intact stored copy: a running job's sandbox allows only that inode.
             if self._twin_is_damaged or not target.exists():
@@ -115,17 +116,3 @@ def _sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-@contextmanager
-def _disk_errors_named() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise DiskFull("uploads") from error
-        raise Unavailable(
-            "storage_unavailable",
-            f"The service cannot write to its data folder: {error.strerror}.",
-            "Have an operator check BATCHGAUGE_DATA_DIR.",
-        ) from error

@@ -1,6 +1,5 @@
 """Connections, transactions, time and locks: all that differs between Postgres and SQLite."""
 
-import logging
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -12,21 +11,26 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from batchgauge_store.errors import DiskFull, Refused, Unavailable
-
-log = logging.getLogger(__name__)
+from batchgauge_store.db.outages import as_outage
+from batchgauge_store.db.urls import parse_url
+from batchgauge_store.errors import disk_errors_named
 
 TIMEOUT_S = 10
 """The timeout for a connection, for a lock, and for an idle transaction."""
 
-# By prefix: a lost connection, a conflict, no free connection, a lock's timeout, or a shutdown.
-_PASSING_ERRORS = ("08", "25P03", "40", "53300", "55P03", "57P", "SQLITE_BUSY", "SQLITE_LOCKED")
+# A worker frozen inside a transaction would otherwise hold its locks for good. The timeouts belong
+# to the transaction, because a pooler gives the next one another connection.
+_BEGIN_ON_POSTGRES = (
+    f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{TIMEOUT_S}s'; "
+    f"SET LOCAL lock_timeout = '{2 * TIMEOUT_S}s'"
+)
 
 
 class Database:
     def __init__(self, url: str, connections: int = 10) -> None:
-        self.engine = _create_engine(sa.make_url(url), connections)
+        self.engine = _create_engine(parse_url(url), connections)
         self.embedded = self.engine.dialect.name == "sqlite"
+        self.file = Path(self.engine.url.database or "") if self.embedded else None
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -35,7 +39,7 @@ class Database:
             with self.engine.connect() as connection:
                 yield connection
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
-            if outage := _as_outage(error):
+            if outage := as_outage(error, self.file):
                 raise outage from error
             raise
 
@@ -44,7 +48,7 @@ class Database:
         """A transaction that commits when the block ends without an exception."""
         with self.read() as connection:
             # SQLite fails at once, without waiting, when a reader turns writer behind another.
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.embedded else "BEGIN")
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.embedded else _BEGIN_ON_POSTGRES)
             yield connection
             connection.commit()
 
@@ -103,58 +107,19 @@ def _create_engine(url: sa.URL, connections: int) -> sa.Engine:
         "hide_parameters": True,
     }
     if url.get_backend_name() == "sqlite":
-        Path(url.database or "").parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with disk_errors_named("the database"):
+            Path(url.database or "").parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         engine = sa.create_engine(url, connect_args={"timeout": TIMEOUT_S}, **options)
         sa.event.listen(engine, "connect", _prepare_sqlite)
         return engine
     timeouts = {"connect_timeout": 3, "tcp_user_timeout": TIMEOUT_S * 1000, "keepalives_idle": 5}
-    url = url.set(drivername="postgresql+psycopg")
-    engine = sa.create_engine(
-        url, connect_args={**timeouts, **url.query}, pool_pre_ping=True, **options
+    arguments = {key: value for key, value in timeouts.items() if key not in url.query}
+    # No prepared statements: behind a pooler, the next connection would not have them.
+    return sa.create_engine(
+        url, connect_args=arguments | {"prepare_threshold": None}, pool_pre_ping=True, **options
     )
-    sa.event.listen(engine, "connect", _prepare_postgres)
-    return engine
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
         connection.execute(f"PRAGMA {pragma}")
-
-
-def _prepare_postgres(connection: Any, _record: object) -> None:
-    # A worker frozen inside a transaction would otherwise hold its locks for good.
-    connection.execute(f"SET idle_in_transaction_session_timeout = '{TIMEOUT_S}s'")
-    connection.execute(f"SET lock_timeout = '{2 * TIMEOUT_S}s'")
-
-
-def _as_outage(error: sa.exc.DBAPIError | sa.exc.TimeoutError) -> Unavailable | None:
-    cause = getattr(error, "orig", error)
-    code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
-    if code in ("53100", "SQLITE_FULL"):
-        return DiskFull("the database")
-    if code == "42P01" or str(cause).startswith("no such table"):
-        return not_migrated()
-    lost = getattr(error, "connection_invalidated", False)
-    is_permanent = code and not lost and not code.startswith(_PASSING_ERRORS)
-    if is_permanent and not isinstance(error, sa.exc.IntegrityError):
-        log.error("The database refused a statement: %s", str(cause).partition("\n")[0])
-        return Refused(
-            "database_error",
-            f"The database refused a statement, with the error code {code}.",
-            "An operator will find its message in the service's log.",
-        )
-    if lost or isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError):
-        # The driver's message names hosts and users, so it is logged and not returned.
-        log.warning("The database did not answer: %s", str(cause).partition("\n")[0])
-        return Unavailable(
-            "database_unavailable", "The database is not answering.", "Try again in a few seconds."
-        )
-    return None
-
-
-def not_migrated() -> Unavailable:
-    return Refused(
-        "database_not_migrated",
-        "The database's tables are not those of this release.",
-        "Run `batchgauge migrate`.",
-    )

@@ -9,11 +9,32 @@ from typing import Any
 
 from celery import Celery
 
+from batchgauge_store.errors import Unavailable, disk_errors_named
+from batchgauge_store.queue.broker_url import parse_broker_url
 from batchgauge_store.settings import Settings
 
 log = logging.getLogger(__name__)
 
 WAKE_TASK = "batchgauge.wake"
+
+_IMPATIENT = {"socket_connect_timeout": 1, "socket_timeout": 1, "max_retries": 0}
+# kombu wraps every error in one class. For each message: the cause, and the cure.
+_WRONG_SETTINGS = {
+    r"CERTIFICATE_VERIFY_FAILED": (
+        "The broker's certificate cannot be verified",
+        "Use the name that it is for, and add ?ssl_ca_certs=FILE to BATCHGAUGE_BROKER_URL for a "
+        "private CA.",
+    ),
+    r"No such file": ("A file that the broker's URL names is missing", "Correct its path."),
+    r"No master found": (
+        "No Sentinel names a master",
+        "Check the Sentinels, and `master_name` and `sentinel_password` in BATCHGAUGE_BROKER_URL.",
+    ),
+    r"(?i)password|authenticat": (
+        "The broker refused the user or the password",
+        "Correct them in BATCHGAUGE_BROKER_URL.",
+    ),
+}
 
 
 def queue_name(device_id: str) -> str:
@@ -37,11 +58,13 @@ def celery_app(settings: Settings) -> Any:
         worker_redirect_stdouts=False,
     )
     if settings.broker_url:
-        app.conf.broker_url = settings.broker_url
-        app.conf.broker_transport_options = {"socket_connect_timeout": 1, "socket_timeout": 5}
+        app.conf.broker_url, app.conf.broker_transport_options = parse_broker_url(
+            settings.broker_url
+        )
         return app
     folder = settings.data_dir / "broker"
-    folder.mkdir(parents=True, exist_ok=True)
+    with disk_errors_named("the broker"):
+        folder.mkdir(parents=True, exist_ok=True)
     app.conf.broker_url = "filesystem://localhost//"
     app.conf.broker_transport = "batchgauge_store.queue.file_broker:Transport"
     app.conf.broker_transport_options = {
@@ -50,6 +73,24 @@ def celery_app(settings: Settings) -> Any:
         "polling_interval": 0.05,
     }
     return app
+
+
+def require_broker(settings: Settings) -> None:
+    """Raises `Unavailable` with the reason why the broker cannot be used. Only for operators."""
+    app = celery_app(settings)
+    try:
+        with app.connection_for_write(transport_options=_IMPATIENT) as connection:
+            connection.ensure_connection(max_retries=0)
+    except Exception as error:  # Transports raise their own errors.
+        cause, cure = next(
+            (words for pattern, words in _WRONG_SETTINGS.items() if re.search(pattern, str(error))),
+            (
+                "The broker is not answering",
+                "Check that it runs, and the host, port and scheme in BATCHGAUGE_BROKER_URL.",
+            ),
+        )
+        message = f"{cause}: {str(error).rstrip('.')}."
+        raise Unavailable("broker_unavailable", message, cure) from error
 
 
 class Waker:
@@ -77,10 +118,9 @@ class Waker:
     def _publish(self, device_id: str) -> None:
         with self._lock:
             self._due.discard(device_id)
-        impatient = {"socket_connect_timeout": 1, "socket_timeout": 1, "max_retries": 0}
         try:
             # A new connection each time, because a kept one may have outlived its broker.
-            with self._app.connection_for_write(transport_options=impatient) as connection:
+            with self._app.connection_for_write(transport_options=_IMPATIENT) as connection:
                 self._app.send_task(WAKE_TASK, queue=queue_name(device_id), connection=connection)
         except Exception as error:  # Transports raise their own errors. Workers also poll.
             log.warning("Could not wake %s, which will find the job itself: %s", device_id, error)
