@@ -8,11 +8,12 @@ from batchgauge_migrations import upgrade
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
 from harness.api import Api, serving
+from harness.nginx import Nginx
 from harness.profiler import Profiler, open_profiler
 from harness.servers import Postgres, Redis
 
-# These need another torch. scripts/test-cuda names them, which overrides this.
-collect_ignore = ["cuda"]
+# These need other packages, or built images. Their scripts name them, which overrides this.
+collect_ignore = ["cuda", "images", "lowest"]
 
 # The developer's own service must never be what a test talks to.
 for _name in Settings.model_fields:
@@ -24,9 +25,14 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
 
 
-def _require(server: type[Postgres] | type[Redis]) -> None:
+def _require(server: type[Postgres | Redis | Nginx]) -> None:
     if server.program() is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(server.INSTALL)
+
+
+@pytest.fixture(scope="session")
+def nginx_installed() -> None:
+    _require(Nginx)
 
 
 @pytest.fixture(scope="session")

@@ -45,8 +45,9 @@ def run(settings: Settings, host: str, port: int) -> None:
                 "anyone who reaches it can run programs here.",
                 "Run `batchgauge token create` or set BATCHGAUGE_ADMIN_TOKEN first.",
             )
-        if settings.allow_proxy_without_tokens and not tokens.in_use(store):
-            log.warning("There are no tokens, so whoever the proxy lets in is an admin.")
+        proxied = settings.allow_proxy_without_tokens or settings.public_url
+        if proxied and not tokens.in_use(store):
+            log.warning("There are no tokens, so whoever reaches the service is an admin.")
         with listen(host, port) as listener:
             shown = f"[{host}]" if ":" in host else host
             log.info("Listening on http://%s:%d", shown, listener.getsockname()[1])

@@ -1,5 +1,6 @@
 """HTTP requests to the service, retried through outages, with errors as exceptions."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -11,7 +12,8 @@ import httpx
 import tenacity
 from pydantic import BaseModel, ValidationError
 
-from batchgauge.errors import BatchgaugeError, InputError, ServiceError, UnreachableError
+from batchgauge.client import failures
+from batchgauge.errors import BatchgaugeError, InputError, UnreachableError
 from batchgauge.quoting import quoted
 
 FIRST_CONTACT_S = 15
@@ -22,7 +24,6 @@ _RETRIED_STATUSES = (429, 502, 503, 504)
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.1, min=0.05, max=3)
 # The answer to POST /jobs comes after the service has read every byte of the model.
 _TIMEOUT = httpx.Timeout(600, connect=5, write=120)
-_CHECK_URL = "Check BATCHGAUGE_URL, and that `batchgauge serve` is running."
 
 _Answer = TypeVar("_Answer")
 _Record = TypeVar("_Record", bound=BaseModel)
@@ -52,9 +53,14 @@ class Connection:
         self._retry_s = retry_s
         self._on_retry = on_retry
         self._has_answered = False
-        self._http = httpx.Client(
-            base_url=base, headers=_authorization(token), timeout=_TIMEOUT, transport=transport
-        )
+        try:
+            self._http = httpx.Client(
+                base_url=base, headers=_authorization(token), timeout=_TIMEOUT, transport=transport
+            )
+        except OSError as error:  # ssl's error does not name the file.
+            file = quoted(os.environ.get("SSL_CERT_FILE"), 300)
+            message = f"Can't load certificates from SSL_CERT_FILE, {file}: {error.strerror}."
+            raise InputError("unreadable_file", message, "Name a PEM file, or unset it.") from None
 
     def close(self) -> None:
         self._http.close()
@@ -65,7 +71,7 @@ class Connection:
             return kind.model_validate_json(body)
         except ValidationError:
             message = f"The answer from {self.url} is not batchgauge's."
-            raise UnreachableError("not_the_service", message, _CHECK_URL) from None
+            raise UnreachableError("not_the_service", message, failures.CHECK_URL) from None
 
     def text(self, path: str, **params: Any) -> str:
         return self.send("GET", path, httpx.Response.read, params=params).decode(errors="replace")
@@ -121,10 +127,12 @@ class Connection:
                 self._has_answered = True
                 if response.is_success:
                     return read(response)
-                failure = self._problem(response)
+                failure = failures.of_answer(self.url, response)
         except httpx.RequestError as error:
+            if lasting := failures.of_tls(self.url, error):
+                raise lasting from None
             message = f"Can't reach {self.url}: {str(error).rstrip('.') or 'it timed out'}."
-            raise Transient(UnreachableError("unreachable", message, _CHECK_URL)) from None
+            raise Transient(UnreachableError("unreachable", message, failures.CHECK_URL)) from None
         if response.status_code not in _RETRIED_STATUSES:
             raise failure
         retry_after = response.headers.get("Retry-After", "")
@@ -134,29 +142,6 @@ class Connection:
         if self._retry_s is not None:
             return self._retry_s
         return OUTAGE_S if self._has_answered else FIRST_CONTACT_S
-
-    def _problem(self, response: httpx.Response) -> BatchgaugeError:
-        response.read()
-        status = response.status_code
-        try:
-            problem = response.json()
-            code, message = str(problem["code"]), str(problem.get("message") or problem["detail"])
-            hint = problem.get("hint") if problem.get("message") else None
-        except (ValueError, KeyError, TypeError):
-            # A proxy's page, or the answer to a HEAD.
-            code, hint = f"http_{status}", _CHECK_URL
-            message = f"{self.url} answered {status} {response.reason_phrase}."
-            if response.is_redirect:
-                hint = (
-                    f"Use the address it redirects to: {quoted(response.headers.get('location'))}."
-                )
-        if status >= 500:
-            return UnreachableError(code, message, hint)
-        if status == 401:
-            hint = "Set BATCHGAUGE_TOKEN to a token from `batchgauge token create`."
-        refusal = ServiceError(code, message, hint)
-        refusal.status = status
-        return refusal
 
 
 def _failure_of(state: tenacity.RetryCallState) -> Transient:

@@ -14,7 +14,8 @@ from batchgauge.limits import MIB
 from batchgauge.quoting import quoted
 
 OnUpload = Callable[[Path, int, int], None]
-"""Called with a file, the bytes sent so far, and its size."""
+"""Called with a file, the bytes sent so far, and its size. The two are equal only once the
+service has stored the file."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class LocalFile:
             raise unreadable(path, error) from None
 
     def upload(self, connection: Connection, on_upload: OnUpload | None, **options: Any) -> None:
+        on_upload = on_upload or (lambda *_: None)
         route = f"/artifacts/{self.sha256}"
         try:
             connection.send("HEAD", route, httpx.Response.read, **options)
@@ -46,19 +48,19 @@ class LocalFile:
                 "PUT",
                 route,
                 httpx.Response.read,
-                body=lambda: self._chunks(on_upload or (lambda *_: None)),
+                body=lambda: self._chunks(on_upload),
                 headers={"Content-Length": str(self.size_bytes)},
                 **options,
             )
+            on_upload(self.path, self.size_bytes, self.size_bytes)
 
     def _chunks(self, on_upload: OnUpload) -> Iterator[bytes]:
         sent = 0
-        on_upload(self.path, sent, self.size_bytes)
         with self.path.open("rb") as file:
             while (chunk := file.read(MIB)) and sent + len(chunk) <= self.size_bytes:
+                on_upload(self.path, sent, self.size_bytes)
                 yield chunk
                 sent += len(chunk)
-                on_upload(self.path, sent, self.size_bytes)
         if chunk or sent < self.size_bytes:
             message = f"{quoted(self.path, 300)} changed while it was being sent."
             raise InputError("unreadable_file", message, "Submit it once its export has ended.")
