@@ -39,6 +39,13 @@ def driver_version() -> str | None:
     return version
 
 
+def driver_cuda_version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver's library runs."""
+    _call("nvmlInit")
+    number = _call("nvmlSystemGetCudaDriverVersion_v2")
+    return None if number is None else (number // 1000, number % 1000 // 10)
+
+
 @dataclass(frozen=True)
 class Gpu:
     """A whole GPU, or one MIG instance of it."""
@@ -88,6 +95,10 @@ class Gpu:
         if mask is None:
             return None
         return [name for name, bit in _THROTTLE_REASONS.items() if mask & getattr(pynvml, bit)]
+
+    def compute_capability(self) -> tuple[int, int] | None:
+        pair: tuple[int, int] | None = _call("nvmlDeviceGetCudaComputeCapability", self._board)
+        return pair
 
     def compute_mode(self) -> Literal["default", "exclusive", "prohibited"] | None:
         mode = _call("nvmlDeviceGetComputeMode", self._board)

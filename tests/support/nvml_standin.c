@@ -5,6 +5,7 @@
  *   2  is in MIG mode, with instances in slots 0 and 2
  *
  * Card 0 runs another process for as long as the file $STANDIN_NVML_BUSY exists.
+ * With $STANDIN_NVML_OLD_DRIVER set, the driver is 550.
  */
 #include <stdint.h>
 #include <stdio.h>
@@ -32,7 +33,9 @@ static int has_sensors(device *d) { return d == full || d == split; }
 static int copy(char *to, unsigned size, const char *text) { snprintf(to, size, "%s", text); return OK; }
 
 int nvmlInitWithFlags(unsigned flags) { return OK; }
-int nvmlSystemGetDriverVersion(char *to, unsigned size) { return copy(to, size, "580.65.06"); }
+static int is_old(void) { return getenv("STANDIN_NVML_OLD_DRIVER") != NULL; }
+int nvmlSystemGetDriverVersion(char *to, unsigned size) { return copy(to, size, is_old() ? "550.54.15" : "580.65.06"); }
+int nvmlSystemGetCudaDriverVersion_v2(int *version) { *version = is_old() ? 12040 : 13000; return OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 3; return OK; }
 int nvmlDeviceGetUUID(device *d, char *to, unsigned size) { return copy(to, size, d->uuid); }
 int nvmlDeviceGetName(device *d, char *to, unsigned size) { return copy(to, size, d->name); }
@@ -41,6 +44,12 @@ int nvmlDeviceGetMaxMigDeviceCount(device *d, unsigned *count) { *count = 7; ret
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, device **d) {
     if (index > 2) return INVALID;
     *d = &devices[index];
+    return OK;
+}
+
+int nvmlDeviceGetCudaComputeCapability(device *d, int *major, int *minor) {
+    *major = d == full ? 9 : d == bare ? 6 : 8;
+    *minor = d == bare;
     return OK;
 }
 

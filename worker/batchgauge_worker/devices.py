@@ -17,6 +17,7 @@ from batchgauge.errors import InputError
 from batchgauge.host.machine import cpu_name
 from batchgauge.host.nvml import Gpu
 from batchgauge.job import GpuProcess
+from batchgauge_worker.torch_build import Mismatch, TorchBuild
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,10 @@ class WorkerDevice:
 
     def processes(self) -> list[GpuProcess]:
         return (self.gpu and self.gpu.processes()) or []
+
+    def mismatch(self) -> Mismatch | None:
+        """Why torch can't use it. Ask after a failure, since others' builds fit more cards."""
+        return TorchBuild.installed().mismatch(self.gpu) if self.gpu else None
 
     def is_taken(self) -> bool:
         """Whether a new process would be refused a CUDA context."""

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,9 @@ from batchgauge.errors import InputError
 from batchgauge.host.nvml import Gpu, driver_version
 from batchgauge.job import GpuProcess
 from batchgauge_worker.devices import device_lock, find_device, visible_gpus
+from batchgauge_worker.launcher.child_process import WorkerError
+from batchgauge_worker.launcher.supervisor import Supervisor
+from batchgauge_worker.torch_build import TorchBuild
 from tests.support.nvml import BARE, FULL, LARGE_INSTANCE, SMALL_INSTANCE, build_nvml, loaded_nvml
 
 
@@ -97,6 +101,39 @@ def test_an_unknown_device_is_refused_with_the_choices(nvml, name, told):
     with pytest.raises(InputError) as refusal:
         find_device(name)
     assert told in refusal.value.hint
+
+
+@pytest.mark.parametrize(
+    ("cuda", "uuid", "old_driver", "told"),
+    [
+        ((13, 0), FULL, False, None),
+        ((13, 2), SMALL_INSTANCE, False, None),
+        ((12, 6), BARE, True, None),
+        ((13, 0), FULL, True, r"driver 550\.54\.15 is too old.* needs driver 580.*/cu126"),
+        ((13, 0), BARE, True, r"GTX 1080 \(compute capability 6\.1\).*/cu126"),
+        (None, FULL, False, "for the CPU only"),
+    ],
+)
+def test_a_build_of_torch_that_does_not_fit_is_explained(
+    nvml, monkeypatch, cuda, uuid, old_driver, told
+):
+    if old_driver:
+        monkeypatch.setenv("STANDIN_NVML_OLD_DRIVER", "1")
+    mismatch = TorchBuild("2.13.0", cuda).mismatch(Gpu.by_uuid(uuid))
+    assert re.search(told, f"{mismatch.cause} {mismatch.cure}") if told else mismatch is None
+
+
+def test_a_worker_whose_first_operation_fails_on_an_old_driver_names_it(
+    nvml, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(TorchBuild, "installed", lambda: TorchBuild("2.13.0", (13, 0)))
+    monkeypatch.setenv("STANDIN_NVML_OLD_DRIVER", "1")
+    # No machine has this card, so the real child fails, as it does on an old driver.
+    with pytest.raises(WorkerError) as caught:
+        Supervisor(find_device(FULL), tmp_path).start()
+    error = caught.value
+    assert error.code == "device_unusable"
+    assert "needs driver 580" in error.message and "TORCH_INDEX_URL" in error.hint
 
 
 def test_the_device_stays_locked_while_an_heir_of_the_descriptor_lives(tmp_path):

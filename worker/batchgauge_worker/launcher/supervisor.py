@@ -180,6 +180,9 @@ class Supervisor:
             child.finish()
         lines = answer.split(b"\n")[:-1]
         if not lines:
+            if mismatch := self.device.mismatch():
+                logger.info("A first operation on %s failed:\n%s", self.device.id, log.last_lines)
+                raise WorkerError("device_unusable", mismatch.cause, mismatch.cure)
             raise WorkerError(
                 "device_unusable",
                 f"A first operation on {self.device.id} failed:\n{log.last_lines}\n",
