@@ -1,14 +1,23 @@
 # docker compose up -d                      one worker, on GPU 0
 # docker compose --profile 2gpus up -d      or 4gpus; copy a worker's block for more
-# docker compose --profile cpu up -d        no GPU needed
+# docker compose --profile cpu up -d        and a worker for the CPU
 #
-# docs/operating.md shows how to make the three secrets that this file asks for.
+# Without a GPU, add docker-compose.cpu.yml.
+# docs/deploying.md shows how to make the three secrets that this file asks for.
 name: batchgauge
 
 x-settings: &settings
   BATCHGAUGE_DATABASE_URL: postgresql://batchgauge:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/batchgauge
   BATCHGAUGE_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
   BATCHGAUGE_DATA_DIR: /data
+  # A name without a value is passed on when .env or the shell sets it.
+  BATCHGAUGE_PUBLIC_URL:
+  BATCHGAUGE_STORAGE_URL:
+  AWS_ENDPOINT_URL:
+  AWS_REGION:
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
 
 x-part: &part
   init: true
@@ -20,28 +29,21 @@ x-part: &part
     migrate: {condition: service_completed_successfully}
     redis: {condition: service_healthy}
 
-x-api-settings: &api-settings
-  <<: *settings
-  BATCHGAUGE_ADMIN_TOKEN: ${BATCHGAUGE_ADMIN_TOKEN:?set it in .env}
-
-x-api: &api
-  <<: *part
-  build: {context: ., target: api}
-  command: [api, --host, 0.0.0.0, --port, "8000"]
-  ports: ["${BATCHGAUGE_PORT:-8000}:8000"]
-  healthcheck:
-    test:
-      - CMD
-      - python
-      - -c
-      - from urllib.request import urlopen; urlopen("http://127.0.0.1:8000/readyz", timeout=4)
-    interval: 10s
-    timeout: 5s
-    start_period: 30s
+x-api-image: &api-image
+  context: .
+  target: api
+  args:
+    BASE_IMAGE:
 
 x-worker: &worker
   <<: *part
-  build: {context: ., target: worker}
+  build:
+    context: .
+    target: worker
+    args:
+      BASE_IMAGE:
+      TORCH_INDEX_URL:
+      ONNX_RUNTIME:
   # A container sees only the GPU that is reserved for it, as its first.
   command: [worker, --device, "cuda:0"]
   environment:
@@ -85,22 +87,33 @@ services:
 
   migrate:
     <<: *part
-    build: {context: ., target: api}
+    build: *api-image
     command: [migrate]
     environment: *settings
     restart: "no"
     depends_on:
       postgres: {condition: service_healthy}
 
-  # The profile "" is the one in force when none is named.
   api:
-    <<: *api
-    profiles: ["", 2gpus, 4gpus]
-    environment: *api-settings
+    <<: *part
+    build: *api-image
+    command: [api, --host, 0.0.0.0, --port, "8000"]
+    environment:
+      <<: *settings
+      BATCHGAUGE_ADMIN_TOKEN: ${BATCHGAUGE_ADMIN_TOKEN:?set it in .env}
+    ports: ["${BATCHGAUGE_PORT:-8000}:8000"]
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - from urllib.request import urlopen; urlopen("http://127.0.0.1:8000/readyz", timeout=4)
+      interval: 10s
+      timeout: 5s
+      start_period: 30s
 
   worker-gpu0:
     <<: *worker
-    profiles: ["", 2gpus, 4gpus]
     deploy:
       resources:
         reservations:
@@ -130,17 +143,16 @@ services:
         reservations:
           devices: [{driver: nvidia, device_ids: ["${GPU_3:-3}"], capabilities: [gpu]}]
 
-  api-cpu:
-    <<: *api
-    profiles: [cpu]
-    environment:
-      <<: *api-settings
-      BATCHGAUGE_DEFAULT_DEVICE: cpu
-
   worker-cpu:
     <<: *worker
     profiles: [cpu]
-    build: {context: ., target: worker, args: {ONNX_RUNTIME: onnxruntime}}
+    build:
+      context: .
+      target: worker
+      args:
+        BASE_IMAGE:
+        TORCH_INDEX_URL: ${TORCH_CPU_INDEX_URL:-https://download.pytorch.org/whl/cpu}
+        ONNX_RUNTIME: onnxruntime
     command: [worker, --device, cpu]
 
 volumes:
