@@ -9,6 +9,7 @@ import typer
 from batchgauge.errors import BatchgaugeError
 from batchgauge_cli.commands import queries, service, webhooks
 from batchgauge_cli.commands.bisect import bisect
+from batchgauge_cli.commands.doctor import doctor
 from batchgauge_cli.commands.optimize import optimize
 from batchgauge_cli.commands.plan import plan
 from batchgauge_cli.commands.submit import submit
@@ -48,6 +49,7 @@ def batchgauge(
 for command in (submit, optimize, plan, bisect, *queries.COMMANDS):
     app.command()(command)
 service.register(app)
+app.command(rich_help_panel="Service")(doctor)
 app.add_typer(webhooks.app, name="webhook", rich_help_panel="Service")
 
 

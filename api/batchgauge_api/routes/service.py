@@ -1,15 +1,17 @@
-from typing import Any, Literal
+from importlib.metadata import version
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 
+from batchgauge.client.about import About, Health
 from batchgauge.job import WorkerList
-from batchgauge.record import Record
 from batchgauge_api.metrics import ServiceMetrics
 from batchgauge_api.problems import Problem
-from batchgauge_api.security.access import store_of
+from batchgauge_api.security.access import Caller, store_of
 from batchgauge_migrations import require_current
+from batchgauge_store import tokens
 from batchgauge_store.errors import DiskFull
 from batchgauge_store.queue import workers
 
@@ -17,10 +19,6 @@ router = APIRouter(tags=["Service"])
 open_router = APIRouter(tags=["Service"])
 
 _NO_TOKEN: dict[str, Any] = {"security": []}
-
-
-class Health(Record):
-    status: Literal["ok"] = "ok"
 
 
 @open_router.get("/healthz", openapi_extra=_NO_TOKEN)
@@ -39,6 +37,20 @@ def check_readiness(request: Request) -> Health:
     except DiskFull as full:
         raise Problem(503, full.code, full.message, full.hint) from full
     return Health()
+
+
+@router.get("/about")
+def describe_service(request: Request, caller: Caller) -> About:
+    """The service's version, address and upload limit, and whom it takes the caller for."""
+    store = store_of(request)
+    return About(
+        version=version("batchgauge"),
+        public_url=store.settings.public_url,
+        max_upload_bytes=store.settings.max_upload_bytes,
+        tokens_in_use=tokens.in_use(store),
+        owner=caller.owner,
+        scope=caller.scope,
+    )
 
 
 @router.get("/workers")
