@@ -47,6 +47,7 @@ class Deployment(Service):
             Settings(
                 data_dir=self.environment["BATCHGAUGE_DATA_DIR"],
                 database_url=self.environment.get("BATCHGAUGE_DATABASE_URL"),
+                storage_url=self.environment.get("BATCHGAUGE_STORAGE_URL"),
             )
         )
 
@@ -128,10 +129,10 @@ class Deployment(Service):
 
     def _is_from_one_child(self, job: Job) -> bool:
         try:
-            timings = outcomes.download(self.store, job.id, "timings.json").path
+            timings = outcomes.download(self.store, job.id, "timings.json").stored
         except NotFound:
             return False
-        pid = json.loads(timings.read_text())["pid"]
+        pid = json.loads(b"".join(self.store.storage.read(timings)))["pid"]
         logged = re.findall(r"child (\d+)", outcomes.log_text(self.store, job.id))
         points = [point.request_count for point in outcomes.report(self.store, job).points]
         return logged == [str(pid)] and points == [pid] * int(job.labels.get("points", 2))

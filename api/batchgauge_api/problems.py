@@ -14,6 +14,7 @@ from batchgauge.errors import BatchgaugeError, InputError, LimitError
 from batchgauge.quoting import quoted
 from batchgauge.record import Record
 from batchgauge.text import storable
+from batchgauge_store.blobs.collection import note_shortage
 from batchgauge_store.errors import DiskFull, NotFound, QueueFull, Unavailable
 
 log = logging.getLogger(__name__)
@@ -102,8 +103,12 @@ def install(app: FastAPI) -> None:
 
 async def _answer(request: Request, error: Exception) -> Response:
     problem = _explain(request, error)
+    if isinstance(error, DiskFull):
+        note_shortage(request.app.state.store)
     if request.method not in ("GET", "HEAD") or problem.status >= 500:
-        fields = {"status": problem.status, "code": problem.code, **request.path_params}
+        # The other parameters are in the path, and a log record reserves names such as `name`.
+        fields = {"status": problem.status, "code": problem.code}
+        fields |= {key: value for key, value in request.path_params.items() if key == "job_id"}
         log.info("Refused %s %s", request.method, request.scope["path"], extra=fields)
     return problem.response(error.headers if isinstance(error, HTTPException) else None)
 

@@ -112,6 +112,14 @@ def _describe_change(point: ComparedPoint, limit: float) -> str:
 
 
 def _missing_baseline(config: Config, wanted: Baseline) -> Check:
+    if wanted.job:  # The service found the baseline's job, and could not supply its model.
+        return Check(
+            check="baseline",
+            subject=f"job {wanted.job}",
+            verdict="inconclusive",
+            message=f"The model of the baseline, job {wanted.job}, is missing or damaged in the "
+            "service's storage, so nothing was compared. Submitting that model again repairs it.",
+        )
     verdict: Verdict = "pass"
     if wanted.commit is None and config.labels.get("branch") == wanted.branch:
         consequence = "This job is on that branch, and becomes its baseline."

@@ -6,6 +6,8 @@ Each check describes what it found, or raises `Unavailable` with the cause and i
 import secrets
 
 from batchgauge.limits import GIB
+from batchgauge_store.blobs.storage import Stored
+from batchgauge_store.errors import Unavailable
 from batchgauge_store.queue import wakeups
 from batchgauge_store.store import Store
 
@@ -26,8 +28,25 @@ def check_broker(store: Store) -> str:
 
 
 def check_storage(store: Store) -> str:
+    """Writes a small file, reads it back from a bucket, and removes it."""
+    content = secrets.token_bytes(32)
     with store.folder.receive() as file:
-        file.write(secrets.token_bytes(32))
-    return (
-        f"{store.folder.root} takes files, and has {store.folder.free_bytes() / GIB:,.1f} GiB free"
-    )
+        file.write(content)
+        if bucket := store.bucket:
+            bucket.require_reachable()
+            probe = Stored(file.sha256, file.size_bytes, "probe")
+            bucket.write(probe, file.path)
+            try:
+                b"".join(bucket.read(probe))
+            except FileNotFoundError:
+                raise Unavailable(
+                    "storage_unavailable",
+                    "The bucket does not have a file that it has just accepted.",
+                    "Use storage in which a read sees every earlier write.",
+                ) from None
+            finally:
+                bucket.remove(probe.key)
+    free = f"{store.folder.free_bytes() / GIB:,.1f} GiB free"
+    if bucket:
+        return f"{bucket.url} takes files, and the data folder has {free} for those in transit"
+    return f"{store.folder.root} takes files, and has {free}"

@@ -32,11 +32,27 @@ class DiskFull(Unavailable):
         )
 
 
+class ArtifactLost(NotFound):
+    """The storage no longer has a file as it was sent."""
+
+    def __init__(self, sha256: str) -> None:
+        super().__init__(
+            "artifact_lost",
+            f"The file {sha256} is missing or damaged in the service's storage.",
+            f"Submit it again, or send it with PUT /artifacts/{sha256}. Either repairs it.",
+        )
+
+
 class AttemptOver(BatchgaugeError):
     """The job was cancelled, deleted or given to another worker. Stop working on it."""
 
     def __init__(self, job_id: str, attempt: int) -> None:
         super().__init__("attempt_over", f"Attempt {attempt} of job {job_id} is no longer running.")
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether it is an outage, which waiting may end."""
+    return isinstance(error, Unavailable) and not isinstance(error, Refused | DiskFull)
 
 
 @contextmanager

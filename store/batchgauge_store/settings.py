@@ -18,6 +18,7 @@ MIN_ADMIN_TOKEN_LENGTH = 8
 _PUBLIC_URL = re.compile(
     r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[\w~-][\w.~-]*)*/*", re.ASCII
 )
+_STORAGE_URL = re.compile(r"s3://\w[\w.-]*(/[\w=-][\w.=-]*)*/*", re.ASCII)
 
 
 class Settings(BaseSettings, Limits):
@@ -42,6 +43,10 @@ class Settings(BaseSettings, Limits):
         default=None,
         repr=False,
         description="A `redis://`, `rediss://` or `sentinel://` URL. Default: the data folder.",
+    )
+    storage_url: str | None = Field(
+        default=None,
+        description="`s3://BUCKET/PREFIX` for artifacts. Default: the data folder.",
     )
     default_device: DeviceKind = Field(
         default="cuda", description="Where a job runs when its config names no device."
@@ -125,6 +130,16 @@ class Settings(BaseSettings, Limits):
         if url is not None:
             parse_broker_url(url)
         return url
+
+    @field_validator("storage_url")
+    @classmethod
+    def _known_storage(cls, url: str | None) -> str | None:
+        if url is not None and not _STORAGE_URL.fullmatch(url):
+            raise ValueError(
+                "must be s3://BUCKET[/PREFIX], in letters, digits and . _ = -. "
+                "The host and the keys go in AWS_ variables"
+            )
+        return url and url.rstrip("/")
 
     @field_validator("public_url")
     @classmethod

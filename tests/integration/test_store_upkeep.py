@@ -13,7 +13,7 @@ from batchgauge.config.schema import Config
 from batchgauge.errors import InputError
 from batchgauge.report import File
 from batchgauge_migrations import upgrade
-from batchgauge_store.blobs import artifacts
+from batchgauge_store.blobs import artifacts, collection
 from batchgauge_store.db import tables
 from batchgauge_store.db.database import now
 from batchgauge_store.errors import DiskFull
@@ -72,7 +72,7 @@ def test_a_file_stays_while_a_job_or_its_grace_period_holds_it(store):
     jobs.delete(store, queue_job(store, content=b"waiting").id)
     store.settings.artifact_grace_s = 0
     put(store, b"expired")
-    assert artifacts.collect(store) == 1
+    assert collection.collect(store) == 1
     assert (is_stored(store, b"waiting"), is_stored(store, b"expired")) == (True, False)
 
 
@@ -91,7 +91,7 @@ def test_a_jobs_outputs_go_with_it(store):
     trace = File(name="trace.json", kind="trace", sha256=put(store, b"trace"))
     attempts.claim(store, a_worker(store)).attach(trace)
     assert artifacts.find(store, trace.sha256, None)
-    assert artifacts.collect(store) == 0
+    assert collection.collect(store) == 0
     jobs.delete(store, job.id)
     assert not is_stored(store, b"trace")
 
@@ -102,7 +102,7 @@ def test_collection_never_takes_a_file_from_a_new_job(store):
 
     def collect():
         while not done.wait(0.001):
-            artifacts.collect(store)
+            collection.collect(store)
 
     def submit(owner):
         for turn in range(20):

@@ -28,7 +28,7 @@ from batchgauge_worker.launcher.folders import own_folder
 from batchgauge_worker.launcher.supervisor import ChildOptions, Supervisor
 from batchgauge_worker.settings import WorkerSettings
 from batchgauge_worker.shutdown import Shutdown
-from batchgauge_worker.transfers import Artifacts, SharedFolder, ThroughApi
+from batchgauge_worker.transfers import Artifacts, Cache, FromStorage, ThroughApi
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def run(device_name: str, settings: Settings, *, until_stdin_closes: bool = Fals
         settings.data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
     with ExitStack() as stack:
         store = stack.enter_context(Store(settings))
-        _wait_for_database(store, shutdown)
+        _wait_for_store(store, shutdown)
         with disk_errors_named("the worker's files"):
             folder = stack.enter_context(own_folder(settings.data_dir / "work"))
         supervisor = Supervisor(device, folder, _child_options(settings, own))
@@ -63,7 +63,7 @@ def run(device_name: str, settings: Settings, *, until_stdin_closes: bool = Fals
         heartbeat = stack.enter_context(Heartbeat(store, status, shutdown, own.health_file))
         stack.enter_context(run_maintenance(store))
         wakeups.listen(settings, device.id, shutdown.wake)
-        artifacts = _artifacts(stack, store, own, device, shutdown)
+        artifacts = _artifacts(stack, store, own, device)
         lock_dir = own.lock_dir or _default_lock_dir(device, settings)
         ClaimLoop(store, own, status, supervisor, artifacts, heartbeat, shutdown, lock_dir).run()
     log.info("The worker has stopped.", extra={"device_id": device.id})
@@ -75,7 +75,14 @@ def _follow_stdin(shutdown: Shutdown) -> None:
     shutdown.request(at_once=True)
 
 
-def _wait_for_database(store: Store, shutdown: Shutdown) -> None:
+def _wait_for_store(store: Store, shutdown: Shutdown) -> None:
+    """A worker with wrong settings claims nothing, or it would use up the jobs' attempts."""
+
+    def require_usable() -> None:
+        require_current(store.database)
+        if store.bucket and store.settings.url is None:
+            store.bucket.require_reachable()
+
     def warn(state: tenacity.RetryCallState) -> None:
         log.warning("The worker is waiting. %s", state.outcome and state.outcome.exception())
 
@@ -86,7 +93,7 @@ def _wait_for_database(store: Store, shutdown: Shutdown) -> None:
         before_sleep=warn,
         sleep=shutdown.sleep,
         retry_error_callback=lambda _: None,
-    )(require_current, store.database)
+    )(require_usable)
 
 
 def _child_options(settings: Settings, own: WorkerSettings) -> ChildOptions:
@@ -106,15 +113,15 @@ def _child_options(settings: Settings, own: WorkerSettings) -> ChildOptions:
 
 
 def _artifacts(
-    stack: ExitStack, store: Store, own: WorkerSettings, device: WorkerDevice, shutdown: Shutdown
+    stack: ExitStack, store: Store, own: WorkerSettings, device: WorkerDevice
 ) -> Artifacts:
     url, token = store.settings.url, store.settings.token
+    cache = store.settings.data_dir / "cache" / device.filename
     if url is None:
-        return SharedFolder(store, shutdown)
+        return FromStorage(store, Cache(cache, own.max_cache_bytes) if store.bucket else None)
     secret = token.get_secret_value() if token else None
     connection = Connection(url, secret, None, own.transfer_timeout_s, partial(log.warning, "%s"))
     stack.callback(connection.close)
-    cache = store.settings.data_dir / "cache" / device.filename
     return ThroughApi(connection, cache, max_cache_bytes=own.max_cache_bytes)
 
 

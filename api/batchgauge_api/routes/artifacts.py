@@ -1,18 +1,18 @@
-import pathlib
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Request, Response
-from fastapi.responses import FileResponse
 from starlette.concurrency import run_in_threadpool
 
 from batchgauge.errors import InputError
 from batchgauge.record import Record
 from batchgauge_api import openapi
+from batchgauge_api.downloads import send_file
 from batchgauge_api.security import access
 from batchgauge_api.security.access import Caller, store_of
 from batchgauge_api.submit import bodies
 from batchgauge_store.blobs import artifacts
 from batchgauge_store.blobs.local import SHA256_PATTERN
+from batchgauge_store.blobs.storage import Stored
 from batchgauge_store.errors import NotFound
 
 
@@ -54,22 +54,22 @@ async def put_artifact(request: Request, caller: Caller, sha256: Sha256) -> Arti
 def check_artifact(request: Request, caller: Caller, sha256: Sha256) -> Response:
     """200 when you need not upload the file again. Another owner's upload does not count."""
     owner = access.artifact_owner(caller)
-    return _send(artifacts.reserve(store_of(request), sha256, owner), sha256)
+    return _send(request, artifacts.reserve(store_of(request), sha256, owner), sha256)
 
 
 @router.get("/artifacts/{sha256}", response_class=Response, responses=openapi.BYTES)
 def get_artifact(request: Request, caller: Caller, sha256: Sha256) -> Response:
     """A file that you uploaded. Workers and admins may fetch any."""
     owner = access.artifact_owner(caller)
-    return _send(artifacts.find(store_of(request), sha256, owner), sha256)
+    return _send(request, artifacts.find(store_of(request), sha256, owner), sha256)
 
 
-def _send(path: pathlib.Path | None, sha256: str) -> Response:
-    if path is None:
+def _send(request: Request, file: Stored | None, sha256: str) -> Response:
+    if file is None:
         # The same answer whether or not someone else has it.
         raise NotFound(
             "artifact_not_found",
             f"You have uploaded no file with the SHA-256 {sha256}.",
             f"Send it with PUT /artifacts/{sha256}.",
         )
-    return FileResponse(path, media_type="application/octet-stream", filename=sha256)
+    return send_file(request, store_of(request), file, sha256)

@@ -1,7 +1,7 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.responses import PlainTextResponse
 
 from batchgauge import render
 from batchgauge.audit import Audit
@@ -10,6 +10,7 @@ from batchgauge.report import Report
 from batchgauge.results import ProfilingResults, build_results
 from batchgauge_api import openapi
 from batchgauge_api.download_names import download_name
+from batchgauge_api.downloads import send_file
 from batchgauge_api.problems import Problem
 from batchgauge_api.security import access
 from batchgauge_api.security.access import Caller, store_of
@@ -102,12 +103,7 @@ def get_file(request: Request, caller: Caller, job_id: str, name: str) -> Respon
     if file.kind == "model" and not access.may_download_model(caller, job):
         needed = f"a submit token of {job.owner}, or a worker or an admin token"
         raise access.forbidden(caller, "download this model", needed)
-    return FileResponse(
-        file.path,
-        headers=_INERT,
-        media_type="application/octet-stream",
-        filename=download_name(job, name),
-    )
+    return send_file(request, store_of(request), file.stored, download_name(job, name), _INERT)
 
 
 def _send(text: str, media_type: str = "application/json") -> Response:

@@ -29,13 +29,15 @@ async def check_health() -> Health:
 
 @open_router.get("/readyz", openapi_extra=_NO_TOKEN)
 def check_readiness(request: Request) -> Health:
-    """Jobs can be accepted. That takes the database and some disk, but no broker or worker."""
+    """Jobs can be accepted. That takes the database and storage, but no broker or worker."""
     store = store_of(request)
     require_current(store.database)
     try:
         store.folder.require_room(0)
     except DiskFull as full:
         raise Problem(503, full.code, full.message, full.hint) from full
+    if store.bucket:
+        store.bucket.require_reachable()
     return Health()
 
 

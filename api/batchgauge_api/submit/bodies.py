@@ -11,6 +11,7 @@ from batchgauge.errors import BatchgaugeError, LimitError
 from batchgauge.limits import MIB, Limits
 from batchgauge_api.problems import Problem
 from batchgauge_api.security.revocation import rechecks_of
+from batchgauge_store.blobs.collection import make_room
 from batchgauge_store.store import Store
 
 STALL_S = 120
@@ -19,7 +20,7 @@ STALL_S = 120
 async def require_disk(request: Request, store: Store) -> None:
     size_bytes = _declared_size(request)
     if size_bytes <= store.settings.max_upload_bytes:  # Otherwise report the upload limit.
-        await run_in_threadpool(store.folder.require_room, size_bytes)
+        await run_in_threadpool(make_room, store, size_bytes)
 
 
 async def pump(

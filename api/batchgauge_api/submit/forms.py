@@ -24,7 +24,6 @@ from batchgauge_store.queue.jobs import Input
 from batchgauge_store.store import Store
 
 MAX_SAMPLE_PARTS = 500
-"""Each sample holds a file descriptor until the job is committed."""
 
 _REPEATABLE = ("samples", "dataset")
 _ENVELOPE_BYTES = MIB
@@ -121,6 +120,7 @@ class _Form:
         self.limits = store.settings.limits
         self._folder = store.folder
         self._open_files = files
+        self._guard: Incoming | None = None
         self._files: dict[str, list[Incoming]] = {
             name: [] for name in ("package", "baseline", *_REPEATABLE)
         }
@@ -201,7 +201,10 @@ class _Form:
                 "Send them with PUT /artifacts/{sha256}, and submit the job as JSON.",
             )
         if name != "config":
-            self._files[name].append(self._open_files.enter_context(self._folder.receive()))
+            # One guard stays open, in place of a descriptor for each of hundreds of files.
+            self._guard = self._guard or self._open_files.enter_context(self._folder.receive())
+            file = self._open_files.enter_context(self._folder.receive(self._guard))
+            self._files[name].append(file)
 
     def _write(self, data: memoryview) -> None:
         with errors_in_part(self._name):
@@ -220,6 +223,7 @@ class _Form:
             if name == "config":
                 self._config = parse_config(bytes(self._text), self.limits)
                 return
+            self._files[name][-1].close()
             size_bytes = self._files[name][-1].size_bytes
             if not self._filename and size_bytes == 0:  # A browser's empty file input.
                 self._files[name].pop()

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path, PureWindowsPath
@@ -16,10 +18,11 @@ from batchgauge.packages.libraries import extra_for, require_extra
 from batchgauge.packages.samples import check_rows
 from batchgauge.quoting import quoted
 from batchgauge.text import one_line
-from batchgauge_api.problems import errors_in_part
+from batchgauge_api.problems import Problem, errors_in_part
 from batchgauge_api.security.access import artifact_owner, forbidden
 from batchgauge_store.blobs import artifacts
 from batchgauge_store.blobs.local import Incoming
+from batchgauge_store.errors import ArtifactLost
 from batchgauge_store.queue import baselines, jobs, workers
 from batchgauge_store.queue.baselines import BaselineJob
 from batchgauge_store.queue.jobs import Idempotency, Input, NewJob, sha256_of
@@ -91,15 +94,22 @@ def _inspect(store: Store, caller: Grant, submission: Submission) -> Config:
     """Check every file, and resolve the config against the package."""
     limits = store.settings.limits
 
-    def path(file: Input) -> Path:
+    @contextmanager
+    def opened(file: Input) -> Iterator[Path]:
         if isinstance(file, Incoming):
-            return file.path
-        if found := artifacts.reserve(store, file, artifact_owner(caller)):
-            return found
-        raise jobs.artifact_missing(file)
+            yield file.path
+            return
+        try:
+            stored = artifacts.reserve(store, file, artifact_owner(caller))
+            if stored is None:
+                raise jobs.artifact_missing(file)
+            with artifacts.on_disk(store, stored) as path:
+                yield path
+        except ArtifactLost as lost:  # On this code, every release's client sends its files again.
+            raise InputError("artifact_missing", lost.message, lost.hint) from lost
 
-    with errors_in_part("package"):
-        package = inspect_package(path(submission.package), limits)
+    with errors_in_part("package"), opened(submission.package) as path:
+        package = inspect_package(path, limits)
     with errors_in_part("config"):
         config = resolve_config(
             submission.config,
@@ -123,11 +133,11 @@ def _inspect(store: Store, caller: Grant, submission: Submission) -> Config:
     ]:
         for number, (file, name) in enumerate(zip_longest(files, names), 1):
             called = f" ({quoted(_short_name(name))})" if name else ""
-            with errors_in_part(part, f"{noun} file {number}{called}: "):
-                check_rows(path(file), package, limits)
+            with errors_in_part(part, f"{noun} file {number}{called}: "), opened(file) as path:
+                check_rows(path, package, limits)
     if submission.baseline is not None:
-        with errors_in_part("baseline", "The baseline: "):
-            inspect_package(path(submission.baseline), limits)
+        with errors_in_part("baseline", "The baseline: "), opened(submission.baseline) as path:
+            inspect_package(path, limits)
     return config
 
 
@@ -147,7 +157,7 @@ def _settle_baseline(
     """The baseline's file and job. In `config`, a branch or a commit is replaced by that job."""
     wanted, sent = config.baseline, submission.baseline
     if kept := submission.kept_baseline:
-        return kept.package, kept
+        return _require_model(store, kept, submission), kept
     if wanted is None:
         return sent, baselines.of_file(store, config.name or "", sha256_of(sent)) if sent else None
     if sent is not None:
@@ -167,4 +177,27 @@ def _settle_baseline(
     if found is None:
         return None, None
     config.baseline = Baseline(job=found.id)
-    return found.package, found
+    if wanted.job:
+        return _require_model(store, found, submission), found
+    # Refusing would leave the branch with a lost baseline for good. The gate is inconclusive.
+    return (found.package, found) if _has_model(store, found, submission) else (None, None)
+
+
+def _require_model(store: Store, baseline: BaselineJob, submission: Submission) -> str:
+    if not _has_model(store, baseline, submission):
+        raise Problem(
+            410,
+            "artifact_lost",
+            f"The model of the baseline, job {baseline.id}, is missing or damaged in the service's "
+            "storage.",
+            "Submit that model again, which repairs it, or name another baseline.",
+        )
+    return baseline.package
+
+
+def _has_model(store: Store, baseline: BaselineJob, submission: Submission) -> bool:
+    if sha256_of(submission.package) == baseline.package:
+        return True
+    with suppress(ArtifactLost):
+        return artifacts.find(store, baseline.package, None) is not None
+    return False

@@ -107,6 +107,7 @@ def backup(
         from batchgauge_migrations.backups import back_up
 
         copied = back_up(_settings(data), folder)
+    _warn_of_lost(copied.lost)
     typer.echo(f"Backed up {copied.jobs:,} jobs and {copied.files:,} files to {folder}.")
 
 
@@ -118,6 +119,7 @@ def restore(
         from batchgauge_migrations.backups import restore
 
         copied = restore(_settings(data), folder)
+    _warn_of_lost(copied.lost)
     typer.echo(f"Restored {copied.jobs:,} jobs and {copied.files:,} files.")
 
 
@@ -168,6 +170,15 @@ def revoke_token(
 
         tokens.revoke(store, token_id)
     typer.echo(f"Token {token_id} is revoked.")
+
+
+def _warn_of_lost(lost: dict[str, list[str]]) -> None:
+    for sha256, jobs in lost.items():
+        typer.echo(
+            f"Warning: The backup lacks {sha256}, which was missing or damaged in the service's "
+            f"storage. Uploading it again repairs it. It is used by: {', '.join(jobs)}.",
+            err=True,
+        )
 
 
 def _settings(data: Path | None) -> "Settings":

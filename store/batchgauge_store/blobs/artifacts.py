@@ -1,26 +1,41 @@
-"""The artifact index: which files exist, who uploaded them, and garbage collection.
+"""The artifact index: which files exist, who uploaded them, and whether they are intact.
 
 A file is placed, used or removed only by a transaction that holds its row. So collection cannot
-take a file from under a new upload or a new job, whichever comes first.
+take a file from under a new upload or a new job, whichever comes first. A bucket is too slow to
+wait for inside a transaction: a file goes there first, while its row says that it is arriving.
 """
 
-from collections.abc import Collection, Sequence
+import hashlib
+import logging
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
+from batchgauge.errors import InputError
 from batchgauge_store.blobs.local import Incoming
+from batchgauge_store.blobs.storage import Stored
 from batchgauge_store.db.database import insert, now
 from batchgauge_store.db.tables import artifact_owners, artifacts, job_files
+from batchgauge_store.errors import ArtifactLost, Unavailable
 from batchgauge_store.store import Store
+
+log = logging.getLogger(__name__)
+
+STORED = sa.select(*(artifacts.c[field.name] for field in fields(Stored)))
+_LONGEST_ARRIVAL = timedelta(hours=6)
 
 
 def add(store: Store, file: Incoming, owner: str | None) -> None:
     """Keep a received file for the grace period, and for as long as a job uses it."""
     prepare(store, [file])
     with store.database.write() as connection:
-        place(connection, file, owner, _end_of_grace(store, connection))
+        place(store, connection, file, owner, _end_of_grace(store, connection))
 
 
 def add_file(store: Store, path: Path, owner: str | None = None) -> str:
@@ -32,49 +47,68 @@ def add_file(store: Store, path: Path, owner: str | None = None) -> str:
 
 
 def prepare(store: Store, files: Sequence[Incoming]) -> None:
-    """Sync the files to disk, before the transaction that moves them into place.
+    """Sync the files to disk or send them to the bucket, before the transaction that names them.
 
     Their rows are committed first: a crash then leaves a row to collect, never a stray file.
     """
     for file in files:
-        file.sync()
+        if store.bucket is None:
+            file.sync()
         with store.database.write() as connection:
-            row = {"sha256": file.sha256, "size_bytes": file.size_bytes}
-            statement = insert(connection, artifacts).values(**row, keep_until=now(connection))
-            connection.execute(statement.on_conflict_do_nothing())
+            moment = now(connection)
+            arriving = {"arriving_until": moment + _LONGEST_ARRIVAL if store.bucket else None}
+            file.generation = _upsert(connection, file, moment, arriving)
+        if store.bucket:
+            store.bucket.write(Stored(file.sha256, file.size_bytes, file.generation), file.path)
 
 
 def place(
-    connection: sa.Connection, file: Incoming, owner: str | None, keep_until: datetime
+    store: Store, connection: sa.Connection, file: Incoming, owner: str | None, keep_until: datetime
 ) -> None:
-    row = {"sha256": file.sha256, "size_bytes": file.size_bytes, "keep_until": keep_until}
-    connection.execute(
-        insert(connection, artifacts)
-        .values(row)
-        .on_conflict_do_update(index_elements=["sha256"], set_={"keep_until": _later(keep_until)})
-    )
+    """Name a prepared file. It has replaced any damaged copy."""
+    changes = {"keep_until": _later(keep_until), "arriving_until": None, "damaged": False}
+    generation = _upsert(connection, file, keep_until, changes)
     if owner is not None:
         statement = insert(connection, artifact_owners).values(sha256=file.sha256, owner=owner)
         connection.execute(statement.on_conflict_do_nothing())
-    file.place()
+    if store.bucket is None:
+        file.place()
+    elif generation != file.generation:
+        raise Unavailable(
+            "storage_unavailable", "The file was collected while it was being stored.", "Try again."
+        )
 
 
-def hold(store: Store, connection: sa.Connection, sha256: str) -> bool:
-    """Whether the file exists. If so, it is locked against collection until the commit."""
+def hold(connection: sa.Connection, sha256: str) -> bool:
+    """Whether the file has a row. If so, it is locked against collection until the commit."""
     row = sa.select(artifacts.c.sha256).where(artifacts.c.sha256 == sha256)
-    held = connection.scalar(row.with_for_update(read=True, key_share=True))
-    return held is not None and store.folder.path(sha256).is_file()
+    return connection.scalar(row.with_for_update(read=True, key_share=True)) is not None
 
 
-def find(store: Store, sha256: str, owner: str | None) -> Path | None:
-    """The file, if `owner` has sent it. With None, if anyone has."""
+def find(store: Store, sha256: str, owner: str | None) -> Stored | None:
+    """The file, if `owner` has sent it. With None, if anyone has.
+
+    Raises `ArtifactLost` if it is gone, has the wrong size, or was found to be damaged.
+    """
+    query = STORED.where(_sent_by(owner, sha256))
     with store.database.read() as connection:
-        found = connection.scalar(sa.select(artifacts.c.sha256).where(_sent_by(owner, sha256)))
-    path = store.folder.path(sha256)
-    return path if found and path.is_file() else None
+        row = connection.execute(query).first()
+    if row is None:
+        return None
+    file = Stored(*row)
+    if not file.damaged and store.storage.size_of(file) == file.size_bytes:
+        return file
+    # It is not lost if it was collected just now, or has yet to arrive.
+    was_placed = sa.or_(
+        *(sa.exists().where(table.c.sha256 == sha256) for table in (artifact_owners, job_files))
+    )
+    with store.database.read() as connection:
+        if connection.execute(query.where(was_placed)).first() != row:
+            return None
+    raise _lost(sha256)
 
 
-def reserve(store: Store, sha256: str, owner: str | None) -> Path | None:
+def reserve(store: Store, sha256: str, owner: str | None) -> Stored | None:
     """Find the file and start its grace period again, because a job is about to name it."""
     with store.database.write() as connection:
         keep_until = _later(_end_of_grace(store, connection))
@@ -83,35 +117,63 @@ def reserve(store: Store, sha256: str, owner: str | None) -> Path | None:
     return find(store, sha256, owner)
 
 
+def verify(store: Store, file: Stored, write: Callable[[bytes], object] = lambda _: None) -> None:
+    """Give the whole file to `write`. Raises `ArtifactLost` unless its hash is right."""
+    digest = hashlib.sha256()
+    try:
+        for chunk in store.storage.read(file):
+            digest.update(chunk)
+            write(chunk)
+    except FileNotFoundError:
+        raise _lost(file.sha256) from None
+    if digest.hexdigest() != file.sha256:
+        # From now on a client that asks is told to send it again.
+        with store.database.write() as connection:
+            this = artifacts.c.sha256 == file.sha256
+            connection.execute(sa.update(artifacts).where(this).values(damaged=True))
+        raise _lost(file.sha256)
+
+
+@contextmanager
+def on_disk(store: Store, file: Stored) -> Iterator[Path]:
+    """The file's path, while the block runs. What the block refuses is checked for damage."""
+    if store.bucket:
+        with store.folder.receive() as copy:
+            verify(store, file, copy.write)
+            yield copy.path
+        return
+    try:
+        yield store.folder.path(file.sha256)
+    except InputError:
+        verify(store, file)
+        raise
+
+
 def end_grace(connection: sa.Connection, sha256: str) -> bool:
     """Ends the grace period, so that an output is deleted with its job. False if missing."""
     statement = sa.update(artifacts).where(artifacts.c.sha256 == sha256)
     return connection.execute(statement.values(keep_until=now(connection))).rowcount > 0
 
 
-def collect(store: Store, among: Collection[str] | None = None) -> int:
-    """Remove the artifacts that no job uses and whose grace is over. Returns how many."""
-    with store.database.read() as connection:
-        unneeded = (
-            artifacts.c.keep_until <= now(connection),
-            ~sa.exists().where(job_files.c.sha256 == artifacts.c.sha256),
-        )
-        query = sa.select(artifacts.c.sha256).where(*unneeded)
-        if among is not None:
-            query = query.where(artifacts.c.sha256.in_(among))
-        candidates = connection.scalars(query).all()
-    removed = 0
-    for sha256 in candidates:
-        this = artifacts.c.sha256 == sha256
-        with store.database.write() as connection:
-            # Check for users after locking: only a later statement sees a newly committed job.
-            row = sa.select(artifacts.c.sha256).where(this).with_for_update(skip_locked=True)
-            if connection.scalar(row) is None:
-                continue
-            if connection.execute(sa.delete(artifacts).where(this, *unneeded)).rowcount:
-                store.folder.path(sha256).unlink(missing_ok=True)
-                removed += 1
-    return removed
+def _upsert(
+    connection: sa.Connection, file: Incoming, keep_until: datetime, changes: dict[str, Any]
+) -> str | None:
+    """Add the file's row, or apply `changes` to it. Returns its generation."""
+    statement = insert(connection, artifacts).values(
+        sha256=file.sha256,
+        size_bytes=file.size_bytes,
+        generation=secrets.token_hex(4),
+        keep_until=keep_until,
+        arriving_until=changes["arriving_until"],
+    )
+    either = statement.on_conflict_do_update(index_elements=["sha256"], set_=changes)
+    generation: str | None = connection.scalar(either.returning(artifacts.c.generation))
+    return generation
+
+
+def _lost(sha256: str) -> ArtifactLost:
+    log.error("The stored file %s is missing or damaged. Its next upload repairs it.", sha256)
+    return ArtifactLost(sha256)
 
 
 def _sent_by(owner: str | None, sha256: str) -> sa.ColumnElement[bool]:

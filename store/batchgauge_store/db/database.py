@@ -2,18 +2,21 @@
 
 import sqlite3
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from batchgauge_store.db.outages import as_outage
+from batchgauge_store.db.reserve import Reserve
 from batchgauge_store.db.urls import parse_url
-from batchgauge_store.errors import disk_errors_named
+from batchgauge_store.errors import DiskFull, disk_errors_named
+
+T = TypeVar("T")
 
 TIMEOUT_S = 10
 """The timeout for a connection, for a lock, and for an idle transaction."""
@@ -31,6 +34,9 @@ class Database:
         self.engine = _create_engine(parse_url(url), connections)
         self.embedded = self.engine.dialect.name == "sqlite"
         self.file = Path(self.engine.url.database or "") if self.embedded else None
+        self.reserve = Reserve(self.file) if self.file else None
+        if self.reserve:
+            self.reserve.release_if_full()  # SQLite cannot even open a database on a full disk.
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
@@ -51,6 +57,20 @@ class Database:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.embedded else _BEGIN_ON_POSTGRES)
             yield connection
             connection.commit()
+
+    def write_to_free_space(self, work: Callable[[sa.Connection], T]) -> T:
+        """Run `work` in a transaction that, on a full disk, may use up SQLite's reserve."""
+        try:
+            with self.write() as connection:
+                return work(connection)
+        except DiskFull:
+            if self.reserve is None:
+                raise
+        self.reserve.release()
+        with suppress(DiskFull), self.read() as connection:
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(RESTART)")  # Its room is used again.
+        with self.write() as connection:
+            return work(connection)
 
     def close(self) -> None:
         self.engine.dispose()

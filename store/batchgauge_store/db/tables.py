@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     CheckConstraint,
     Column,
     DateTime,
@@ -20,6 +21,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     literal_column,
     text,
 )
@@ -242,7 +244,16 @@ artifacts = Table(
     Column("sha256", SafeText, primary_key=True),
     Column("size_bytes", BigInteger, nullable=False),
     Column("keep_until", UtcDateTime, nullable=False),
+    # Part of its key in a bucket.
+    Column("generation", SafeText),
+    # Set while it is being sent to a bucket.
+    Column("arriving_until", UtcDateTime),
+    # Its bytes did not match its hash. The next upload replaces them.
+    Column("damaged", Boolean, nullable=False, server_default=false()),
 )
+
+# The keys of collected artifacts that are still to be deleted from the bucket.
+removals = Table("removals", metadata, Column("key", SafeText, primary_key=True))
 
 # Who has uploaded each file. Knowing a hash grants nothing, since reports show hashes.
 artifact_owners = Table(

@@ -15,11 +15,11 @@ def parse_broker_url(text: str) -> tuple[str, dict[str, Any]]:
         options = dict(parse_qsl(query))
         if address.lower().startswith("rediss://"):
             # Left to itself, kombu accepts any certificate.
-            demand = options.setdefault("ssl_cert_reqs", "required")
-            if demand.lower().removeprefix("cert_") not in ("none", "optional", "required"):
+            demand = options.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+            if demand not in ("none", "optional", "required"):
                 raise ValueError("must have `required` or `none` as its ssl_cert_reqs")
-            if not demand.lower().endswith("none"):
-                options.setdefault("ssl_check_hostname", "true")
+            options["ssl_cert_reqs"] = demand
+            options.setdefault("ssl_check_hostname", str(demand != "none"))
         sentinel |= {key: options.pop(key) for key in _SENTINEL_KEYS if key in options}
         urls.append(f"{address}?{urlencode(options)}" if options else address)
     if not text.startswith("sentinel://"):

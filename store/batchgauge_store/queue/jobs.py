@@ -14,7 +14,7 @@ from batchgauge.config.schema import Config
 from batchgauge.errors import InputError
 from batchgauge.job import ENDED, Job, JobPage, JobQuery, JobStatus, QueuePlace
 from batchgauge.record import Record
-from batchgauge_store.blobs import artifacts
+from batchgauge_store.blobs import artifacts, collection
 from batchgauge_store.blobs.local import Incoming
 from batchgauge_store.db.database import lock, now, starts_with
 from batchgauge_store.db.digests import digest
@@ -70,7 +70,10 @@ def create(store: Store, new: NewJob) -> Job:
         "dataset": new.dataset,
         "baseline": [new.baseline] if new.baseline else [],
     }
-    files = {sha256_of(file): file for group in roles.values() for file in group}
+    named = [file for group in roles.values() for file in group]
+    files = {sha256_of(file): file for file in named}
+    # A file that is both sent and named by hash is stored, which repairs a lost copy.
+    files |= {file.sha256: file for file in named if isinstance(file, Incoming)}
     artifacts.prepare(store, [file for file in files.values() if isinstance(file, Incoming)])
     with store.database.write() as connection:
         lock(connection, f"submit:{new.owner}")
@@ -81,8 +84,8 @@ def create(store: Store, new: NewJob) -> Job:
             # In one order, so that two jobs with the same files cannot deadlock.
             for sha256, file in sorted(files.items()):
                 if isinstance(file, Incoming):
-                    artifacts.place(connection, file, new.owner, job.created_at)
-                elif not artifacts.hold(store, connection, sha256):
+                    artifacts.place(store, connection, file, new.owner, job.created_at)
+                elif not artifacts.hold(connection, sha256):
                     raise artifact_missing(sha256)
             names = {("sample", index): name for index, name in enumerate(new.sample_names)}
             links = [
@@ -243,21 +246,29 @@ def cancel(store: Store, job_id: str) -> Job:
 def delete(store: Store, job_id: str) -> None:
     """Cancel the job and remove it, with the files that nothing else needs."""
     files = sa.select(job_files.c.sha256).where(job_files.c.job_id == job_id)
-    with store.database.write() as connection:
+
+    def remove(connection: sa.Connection) -> Sequence[str]:
         _stop(store, connection, job_id)
         hashes = connection.scalars(files).all()
+        collection.mark_spare(store, connection, hashes)
         connection.execute(sa.delete(jobs).where(jobs.c.id == job_id))
+        return hashes
+
+    hashes = store.database.write_to_free_space(remove)
     with suppress(Unavailable):  # Maintenance will collect its files later.
-        artifacts.collect(store, among=hashes)
+        collection.collect(store, among=hashes)
 
 
 def delete_expired(store: Store, age: timedelta, batch: int = 200) -> int:
     """Delete some of the jobs that ended `age` ago, but no branch's current baseline."""
-    with store.database.write() as connection:
+
+    def remove(connection: sa.Connection) -> int:
         is_old = jobs.c.finished_at < now(connection) - age
         expired = sa.select(jobs.c.number).where(is_old, ~baselines.is_current())
         numbers = connection.scalars(expired.limit(batch).with_for_update(skip_locked=True)).all()
         return connection.execute(sa.delete(jobs).where(jobs.c.number.in_(numbers))).rowcount
+
+    return store.database.write_to_free_space(remove)
 
 
 def _insert(connection: sa.Connection, new: NewJob) -> JobRow:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from batchgauge.job import JobError
-from batchgauge_store.blobs import artifacts
+from batchgauge_store.blobs import collection
 from batchgauge_store.db import tables
 from batchgauge_store.db.database import now
 from batchgauge_store.errors import Unavailable
@@ -70,9 +70,11 @@ def tidy(store: Store) -> None:
     if days := store.settings.retention_days:
         while deleted := jobs.delete_expired(store, timedelta(days=days)):
             log.info("Deleted %d jobs that ended over %g days ago.", deleted, days)
-    artifacts.collect(store)
+    collection.collect(store)
     workers.forget_silent(store)
     forget_old(store)
+    if store.database.reserve:
+        store.database.reserve.refill()
 
 
 @contextmanager

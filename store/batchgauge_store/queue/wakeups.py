@@ -58,9 +58,8 @@ def celery_app(settings: Settings) -> Any:
         worker_redirect_stdouts=False,
     )
     if settings.broker_url:
-        app.conf.broker_url, app.conf.broker_transport_options = parse_broker_url(
-            settings.broker_url
-        )
+        url, options = parse_broker_url(settings.broker_url)
+        app.conf.update(broker_url=url, broker_transport_options=options)
         return app
     folder = settings.data_dir / "broker"
     with disk_errors_named("the broker"):

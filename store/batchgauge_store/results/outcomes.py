@@ -1,7 +1,7 @@
 """Reading what a job has produced so far."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -9,14 +9,16 @@ from batchgauge.audit import Audit
 from batchgauge.job import Job
 from batchgauge.report import Facts, Point, Report
 from batchgauge.stats.summary import build_report
+from batchgauge_store.blobs import artifacts
+from batchgauge_store.blobs.storage import Stored
 from batchgauge_store.db.tables import IS_OUTPUT, documents, job_files, log_chunks, points
-from batchgauge_store.errors import NotFound
+from batchgauge_store.errors import ArtifactLost, NotFound
 from batchgauge_store.store import Store
 
 
 @dataclass(frozen=True)
 class Download:
-    path: Path
+    stored: Stored
     kind: str
 
 
@@ -48,14 +50,14 @@ def download(store: Store, job_id: str, name: str) -> Download:
     if name not in files:
         offered = f"It has: {', '.join(sorted(files))}." if files else "It has no files."
         raise NotFound("file_not_found", f"Job {job_id} has no file {name[:128]!r}.", offered)
-    path = store.folder.path(files[name].sha256)
-    if not path.is_file():
-        raise NotFound(
-            "file_not_found",
-            f"{name} is missing from the service's data folder.",
-            "Restore the folder from a backup, or run the job again.",
-        )
-    return Download(path, files[name].role)
+    with suppress(ArtifactLost):
+        if stored := artifacts.find(store, files[name].sha256, None):
+            return Download(stored, files[name].role)
+    raise NotFound(
+        "file_not_found",
+        f"{name} is missing or damaged in the service's storage.",
+        "Run the job again, or have an operator put the file back from a backup.",
+    )
 
 
 def read_facts(connection: sa.Connection, job_id: str) -> Facts:
