@@ -62,12 +62,15 @@ class Deployment(Service):
             self.start_worker(f"worker-{number}")
         self.wait_until_ready(workers)
 
+    def package(self, name: str) -> bytes:
+        return PACKAGE.read_bytes()
+
     def post(self, name: str, config: dict | None = None, **script: object) -> httpx.Response:
         """`script` is for the stand-in child. The same name is the same request."""
         labels = {key: str(value) for key, value in script.items()}
         return self.http.post(
             "/jobs",
-            files={"package": (PACKAGE.name, PACKAGE.read_bytes())},
+            files={"package": (PACKAGE.name, self.package(name))},
             data={"config": json.dumps({"name": name, "labels": labels, **(config or {})})},
             headers={"Idempotency-Key": name},
         )

@@ -83,7 +83,7 @@ class Nginx(Server):
     def start(self) -> None:
         assert self.program() is not None, self.INSTALL
         if self.tls and not self.ca_file.exists():
-            _make_certificates(self.folder)
+            make_certificates(self.folder)
         config = self.folder / "nginx.conf"
         config.write_text(_MAIN.format(site=self.site()))
         command = [self.program(), "-e", "stderr", "-p", self.folder, "-c", config]
@@ -110,7 +110,7 @@ class PlainNginx(Nginx):
         return f"server {{ listen 127.0.0.1:{self.port}; location {self.prefix}/ {{ {passing} }} }}"
 
 
-def _make_certificates(folder: Path) -> None:
+def make_certificates(folder: Path) -> None:
     def issue(name: str, *options: str) -> None:
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
         files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]

@@ -127,8 +127,8 @@ def _take_backup(source: Store, target: Store) -> Copied:
         missing = [f for f in _files(writing) if not _copy_file(f, source.storage, target)]
         for file in missing:
             _outlasting(partial(_forget_deleted, file, source, writing))
-        for file in writing.execute(STORED.where(~_IS_USED)):
-            target.folder.path(file.sha256).unlink(missing_ok=True)
+        for unused in writing.execute(STORED.where(~_IS_USED)):
+            target.folder.path(unused.sha256).unlink(missing_ok=True)
         users = {file.sha256: _users(writing, file) for file in missing}
         copied = _summary(writing, {sha256: jobs for sha256, jobs in users.items() if jobs})
     if copied.lost and not copied.files:

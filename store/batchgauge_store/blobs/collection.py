@@ -81,7 +81,7 @@ def _is_short(store: Store) -> bool:
     if time.monotonic() < store.short_until:
         return True
     try:
-        if store.bucket is None:
+        if store.bucket is None and store.folder.root.is_dir():
             store.folder.require_room(0)
     except DiskFull:
         return True

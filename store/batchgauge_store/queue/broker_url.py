@@ -9,7 +9,8 @@ _TIMEOUTS = {"socket_connect_timeout": 1, "socket_timeout": 5}
 
 def parse_broker_url(text: str) -> tuple[str, dict[str, Any]]:
     """The URL, and the transport's options. Raises `ValueError`."""
-    urls, sentinel = [], {}
+    urls = []
+    sentinel: dict[str, str] = {}
     for each in text.split(";"):
         address, _, query = each.partition("?")
         options = dict(parse_qsl(query))
