@@ -48,7 +48,7 @@ RUNNERS = {
 
 
 FIX_NAMES = (
-    *("onnx-runtime", "unused-tokens", "onnx-fusion", "onnx-float16"),
+    *("onnx-runtime", "unused-tokens", "onnx-fusion", "separate-layer-norm", "onnx-float16"),
     *("int8-dynamic", "int8-static"),
     *("zero-subnormals", "half-precision", "bfloat16", "channels-last", "fused-attention"),
     *("freeze", "tf32", "cuda-graph", "aot-inductor", "torch-compile"),

@@ -9,6 +9,7 @@ from batchgauge_profiling.fixes.graph_edits import FusedAttention, ZeroSubnormal
 from batchgauge_profiling.fixes.onnx.float16 import OnnxFloat16
 from batchgauge_profiling.fixes.onnx.fusion import TransformerFusion
 from batchgauge_profiling.fixes.onnx.int8 import DynamicInt8, StaticInt8
+from batchgauge_profiling.fixes.onnx.layer_norm import SeparateLayerNorm
 from batchgauge_profiling.fixes.onnx.unused_tokens import UnusedTokens
 from batchgauge_profiling.fixes.other_runtimes import (
     AotInductor,
@@ -28,6 +29,7 @@ def all_fixes(situation: Situation) -> list[Fix]:
         OnnxRuntime(),
         UnusedTokens(),
         TransformerFusion(),
+        SeparateLayerNorm(),
         DynamicInt8(reduce_range=not abilities.exact_int8),
         StaticInt8(reduce_range=not abilities.exact_int8),
         OnnxFloat16(),

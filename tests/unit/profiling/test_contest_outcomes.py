@@ -96,4 +96,4 @@ def test_recipes_share_a_file_only_if_the_same_fixes_edit_it():
         "cuda-graph",
     }
     edited = [file for file in files.values() if file.fixes]
-    assert len(set(edited)) == len(edited) == 11
+    assert len(set(edited)) == len(edited) == 12
