@@ -27,7 +27,7 @@ _MODELS = {
 }
 
 
-def save_folder(folder, kind, seed=0):
+def save_folder(folder, kind, seed=0, **changes):
     """Returns the model, for the outputs that are expected of the folder."""
     import transformers
 
@@ -35,7 +35,7 @@ def save_folder(folder, kind, seed=0):
     torch.manual_seed(seed)
     with warnings.catch_warnings(action="ignore"):
         model_class = getattr(transformers, name)
-        model = model_class(model_class.config_class(**settings)).eval()
+        model = model_class(model_class.config_class(**settings | changes)).eval()
         model.save_pretrained(folder)
     if kind in ("encoder", "classifier"):
         (folder / "vocab.txt").write_text("\n".join(WORDS))

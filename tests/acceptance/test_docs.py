@@ -18,10 +18,13 @@ import yaml
 
 import batchgauge
 from batchgauge.config.load import parse_config
+from harness.pretrained import save_folder
 from harness.service import ROOT, embedded_service
 from tests.support.cases import good_file
+from tests.support.hub import serving_hub
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 BLOCK = re.compile(
     r"^(?P<mark><!-- test(?:: exit (?P<exit>\d+))? -->\n+)?"
     r"```(?P<language>\w*)\n(?P<code>.*?)^```$",
@@ -88,14 +91,33 @@ def test_configs_parse_and_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "<!-- test" in page.read_text()], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if "<!-- test" in page.read_text() and page != TUTORIAL],
+    ids=lambda page: page.name,
 )
 def test_marked_examples_run(page, run, variables):
+    run_examples(page, run, variables)
+
+
+def test_the_tutorial_runs_on_tiny_models_of_the_same_names(run, variables, tmp_path):
+    for name, layers in (("L6", 1), ("L12", 3)):
+        folder = tmp_path / f"hub/sentence-transformers/all-MiniLM-{name}-v2"
+        save_folder(folder, "encoder", num_hidden_layers=layers)
+    with serving_hub(tmp_path / "hub") as hub:
+        printed = run_examples(TUTORIAL, run, variables, HF_ENDPOINT=hub)
+    assert "slower than the baseline" in printed
+    assert "triton-repository.zip" in printed
+
+
+def run_examples(page, run, variables, **more) -> str:
     address = variables["BATCHGAUGE_URL"].removeprefix("http://")
+    printed = ""
     for block in blocks(page):
         if block["mark"]:
             code = re.sub(r"(localhost|127\.0\.0\.1):8000", address, block["code"])
-            run(*INTERPRETERS[block["language"]], code, code=int(block["exit"] or 0))
+            exit_code = int(block["exit"] or 0)
+            printed += run(*INTERPRETERS[block["language"]], code, code=exit_code, **more)
+    return " ".join(printed.split())
 
 
 def test_the_curl_recipe(run, tmp_path):

@@ -1,8 +1,8 @@
 """Keep a residual addition and its layer norm apart.
 
-ONNX Runtime fuses the two into SkipLayerNormalization when it loads a file. On a CPU that kernel can
-take several times as long as the two that it replaces. The fusion looks for an Add, and not for a
-Sum, which computes the same. So the file stays fast in a session with the default options.
+ONNX Runtime fuses the two into SkipLayerNormalization when it loads a file. On a CPU that kernel
+can take several times as long as the two that it replaces. The fusion looks for an Add, and not
+for a Sum, which computes the same. So the file stays fast in a session with the default options.
 """
 
 from dataclasses import dataclass
