@@ -10,7 +10,10 @@ from batchgauge.host import nvml
 _FIRST_DRIVER = {12: 525, 13: 580}
 """By CUDA's major version. Any later driver runs all of its minor versions."""
 _OLDER_BUILD = "torch's CUDA 12.6 build, from https://download.pytorch.org/whl/cu126"
-_IN_AN_IMAGE = "For the worker's image, that index is TORCH_INDEX_URL."
+_IN_AN_IMAGE = (
+    "ONNX models then need onnxruntime-gpu==1.26.0. "
+    "For the worker's image, the two are TORCH_INDEX_URL and ONNX_RUNTIME."
+)
 
 
 @dataclass(frozen=True)
