@@ -16,7 +16,7 @@ from batchgauge_store.settings import Settings
 from harness.api import problem, script_archive
 from harness.nginx import Nginx, PlainNginx
 from harness.servers import free_port
-from harness.service import COMMAND
+from harness.service import COMMAND, ROOT
 
 pytestmark = pytest.mark.usefixtures("nginx_installed")
 
@@ -172,6 +172,13 @@ def test_a_proxy_without_its_api_or_out_of_patience_is_named(api, secret):
             pytest.raises(batchgauge.UnreachableError, match=f"A proxy at .* {cause}"),
         ):
             client.job(job["id"]).wait()
+
+
+def test_every_recipe_and_hint_waits_for_less_than_nginxs_default_timeout():
+    patterns = ("README.md", "docs/*.md", "examples/ci/*", "api/**/*.html", "api/**/*.py")
+    texts = [path.read_text() for pattern in patterns for path in ROOT.glob(pattern)]
+    waits = [int(seconds) for text in texts for seconds in re.findall(r"[?&]wait=(\d+)", text)]
+    assert len(waits) >= 4 and max(waits) <= 50
 
 
 def test_a_public_url_that_cannot_work_is_refused(tmp_path):
