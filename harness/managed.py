@@ -2,11 +2,15 @@
 
 import json
 import os
+import select
 import shutil
 import signal
 import socket
+import socketserver
 import subprocess
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -184,3 +188,37 @@ class TlsRedis(Redis):
         }
         arguments = [word for key, value in options.items() for word in (f"--{key}", value)]
         self._launch([self.program(), *arguments], lambda: _listens(self.port))
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Passes connections on to a loopback port. Cutting it is an outage that ends at once."""
+
+    daemon_threads = True
+
+    def __init__(self, target_port: int) -> None:
+        super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+        self.port = self.server_address[1]
+        self._target_port = target_port
+        self._is_cut = False
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    @contextmanager
+    def cut(self) -> Iterator[None]:
+        self._is_cut = True
+        try:
+            yield
+        finally:
+            self._is_cut = False
+
+    def finish_request(self, client: socket.socket, _address: object) -> None:
+        target = ("127.0.0.1", self._target_port)
+        with suppress(OSError), socket.create_connection(target) as server:
+            while True:
+                for source in select.select([client, server], [], [])[0]:
+                    if not (data := source.recv(1 << 16)) or self._is_cut:
+                        return
+                    (server if source is client else client).sendall(data)
+
+    def __exit__(self, *_exception: object) -> None:
+        self.shutdown()
+        self.server_close()

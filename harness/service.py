@@ -151,9 +151,8 @@ class Service:
 
     def working(self) -> list[dict]:
         """The workers that are alive and have started."""
-        listed = (
-            answer.json()["workers"] if (answer := self.http.get("/workers")).is_success else []
-        )
+        answer = self.http.get("/workers")
+        listed = answer.json()["workers"] if answer.is_success else []
         return [w for w in listed if w["alive"] and w["state"] in ("idle", "busy")]
 
     def stop(self) -> None:

@@ -8,6 +8,7 @@ from batchgauge_migrations import upgrade
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
 from harness.api import Api, serving
+from harness.managed import S3, PgBouncer
 from harness.nginx import Nginx
 from harness.profiler import Profiler, open_profiler
 from harness.servers import Postgres, Redis
@@ -25,7 +26,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"
 
 
-def _require(server: type[Postgres | Redis | Nginx]) -> None:
+def _require(server: type[Postgres | Redis | Nginx | PgBouncer | S3]) -> None:
     if server.program() is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(server.INSTALL)
 
@@ -48,6 +49,20 @@ def redis_server() -> Iterator[Redis]:
     """Shared by all tests. One that stops it must start it again."""
     _require(Redis)
     with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres: Postgres) -> Iterator[PgBouncer]:
+    _require(PgBouncer)
+    with PgBouncer(postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3() -> Iterator[S3]:
+    _require(S3)
+    with S3() as server:
         yield server
 
 

@@ -7,6 +7,7 @@ import secrets
 
 from batchgauge.limits import GIB
 from batchgauge_store.blobs.storage import Stored
+from batchgauge_store.db.outages import READ_ONLY
 from batchgauge_store.errors import Unavailable
 from batchgauge_store.queue import wakeups
 from batchgauge_store.store import Store
@@ -18,7 +19,8 @@ def check_database(store: Store) -> str:
         if store.database.embedded:
             connection.exec_driver_sql("PRAGMA user_version = 0")  # A write that changes nothing.
             return f"SQLite {version} takes writes"
-        connection.exec_driver_sql("SELECT txid_current()")  # A replica refuses this.
+        if connection.exec_driver_sql("SHOW transaction_read_only").scalar() == "on":
+            raise Unavailable("database_unavailable", *READ_ONLY)
         return f"Postgres {version} takes writes"
 
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from batchgauge.errors import InputError
@@ -9,6 +11,7 @@ from batchgauge_store.queue import jobs
 from batchgauge_store.results import outcomes
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
+from harness.api import sha256
 from harness.jobs import queue_job, run_next
 
 
@@ -83,9 +86,33 @@ def test_a_damaged_backup_restores_nothing(backup, tmp_path, damaged, code):
         assert (refusal.value.code, jobs.list_jobs(restored).jobs) == (code, [])
 
 
-def test_a_backup_that_fails_leaves_no_folder(store, tmp_path):
-    queue_job(store)
+def test_a_backup_that_finds_no_file_at_all_fails_and_leaves_no_folder(store, tmp_path):
+    job = queue_job(store)
     next(store.folder.root.glob("??/*")).unlink()
-    with pytest.raises(InputError, match="is missing"):
+    with pytest.raises(InputError, match=f"is missing.*{job.id}"):
         back_up(store.settings, tmp_path / "backups" / "today")
     assert not list((tmp_path / "backups").iterdir())
+
+
+def test_a_job_that_is_deleted_meanwhile_is_left_out(store, tmp_path, monkeypatch):
+    kept, deleted = queue_job(store), queue_job(store, content=b"expired")
+    copy_tables = backups._copy_tables
+
+    def copy_and_delete(*arguments):
+        copy_tables(*arguments)
+        jobs.delete(store, deleted.id)
+
+    monkeypatch.setattr(backups, "_copy_tables", copy_and_delete)
+    assert back_up(store.settings, tmp_path / "backup") == Copied(jobs=1, files=1)
+    with Store(Settings(data_dir=tmp_path / "backup")) as copy:
+        assert [job.id for job in jobs.list_jobs(copy).jobs] == [kept.id]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"rot")])
+def test_a_lost_file_is_named_with_its_job_and_the_rest_is_kept(store, tmp_path, damage):
+    queue_job(store)
+    job = queue_job(store, content=b"unlucky")
+    damage(store.folder.path(sha256(b"unlucky")))
+    expected = Copied(jobs=2, files=1, lost={sha256(b"unlucky"): [job.id]})
+    assert back_up(store.settings, tmp_path / "backup") == expected
+    assert restore(Settings(data_dir=tmp_path / "new"), tmp_path / "backup") == expected

@@ -4,9 +4,8 @@ import json
 import shutil
 import socket
 import sqlite3
-import subprocess
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
@@ -16,6 +15,7 @@ from harness.chaos import Chaos
 from harness.deployment import LEASE_S, Damage, Deployment
 from harness.jobs import queue_job, run_next
 from harness.waiting import is_gone, until
+from tests.support.disks import small_disk
 
 SLOW = {"points": 4, "seconds": 0.4}
 
@@ -189,18 +189,6 @@ def test_the_count_of_damage_sees_each_kind(tmp_path):
         journal = [["cpu", "twice", pid] for pid in (1, 2, 1)]
         (tmp_path / "journal").write_text("".join(f"{json.dumps(line)}\n" for line in journal))
         assert service.damage([doubled, stale, lost]) == Damage([lost], [doubled], [stale], ["cpu"])
-
-
-@contextmanager
-def small_disk(folder):
-    folder.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", folder]
-    if subprocess.run(mount, capture_output=True, check=False).returncode:
-        pytest.skip("A disk that can be filled needs the right to mount a tmpfs.")
-    try:
-        yield
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 @pytest.mark.parametrize("mode", ["embedded", "team"])

@@ -17,7 +17,7 @@ from batchgauge.client.uploads import LocalFile
 from batchgauge.errors import ServiceError, UnreachableError
 from batchgauge.limits import MIB
 from batchgauge_store.blobs import artifacts
-from batchgauge_store.errors import ArtifactLost, DiskFull, Refused, Unavailable, is_passing
+from batchgauge_store.errors import ArtifactLost, DiskFull, Unavailable, is_passing
 from batchgauge_store.store import Store
 from batchgauge_worker.launcher.child_process import WorkerError
 
@@ -162,7 +162,7 @@ def _outlasting(check: Check, transfer: Callable[[], T]) -> T:
             wait=tenacity.wait_exponential(multiplier=0.05, max=1),
             sleep=partial(_sleep, check),
         )(transfer)
-    except (DiskFull, Refused) as error:
+    except DiskFull as error:
         raise WorkerError(error.code, error.message, error.hint) from error
 
 

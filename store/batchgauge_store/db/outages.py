@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 _PASSING_ERRORS = ("08", "25P03", "40", "53300", "55P03", "57P", "SQLITE_BUSY", "SQLITE_LOCKED")
 _FILE_ERRORS = ("SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_READONLY")
 
+READ_ONLY = (
+    "The database server is read-only, as a replica is.",
+    "Name the primary in BATCHGAUGE_DATABASE_URL, or wait for a failover to end.",
+)
 # libpq gives a failed connection no error code. For each message: the cause, and the cure.
 _WRONG_SETTINGS = {
     r'database ".*" does not exist|no such database': (
@@ -54,10 +58,7 @@ _WRONG_SETTINGS = {
         "The user may not connect to that database.",
         "Grant it CONNECT, or correct BATCHGAUGE_DATABASE_URL.",
     ),
-    r"session is read-only|in a read-only transaction": (
-        "The database server is a read-only replica.",
-        "Name the primary in BATCHGAUGE_DATABASE_URL, or wait for a failover to end.",
-    ),
+    r"session is read-only|in a read-only transaction": READ_ONLY,
     r"failed to resolve host|could not translate host name": (
         "The name of the database's host does not resolve.",
         "Check it in BATCHGAUGE_DATABASE_URL, and that the host is running.",
