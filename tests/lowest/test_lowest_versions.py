@@ -9,6 +9,7 @@ from packaging.version import Version
 
 import batchgauge
 from batchgauge_cli.main import app
+from harness.managed import S3
 from harness.networks import QUICK
 from harness.pretrained import save_folder
 from harness.service import service_in_parts
@@ -19,12 +20,16 @@ TOKEN = "a" * 32
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory, postgres, redis_server):
-    with service_in_parts(
-        tmp_path_factory.mktemp("service"),
-        BATCHGAUGE_ADMIN_TOKEN=TOKEN,
-        BATCHGAUGE_DATABASE_URL=postgres.create_database(),
-        BATCHGAUGE_BROKER_URL=redis_server.url(),
-    ) as started:
+    with (
+        S3() as s3,
+        service_in_parts(
+            tmp_path_factory.mktemp("service"),
+            BATCHGAUGE_ADMIN_TOKEN=TOKEN,
+            BATCHGAUGE_DATABASE_URL=postgres.create_database(),
+            BATCHGAUGE_BROKER_URL=redis_server.url(),
+            **s3.variables(),
+        ) as started,
+    ):
         yield started
 
 
@@ -66,5 +71,6 @@ def test_the_embedded_database_and_backups_work(service, tmp_path):
     succeeds(service, "doctor")
     succeeds(service, "backup", tmp_path / "backup")
     embedded = {"BATCHGAUGE_DATABASE_URL": "", "BATCHGAUGE_DATA_DIR": tmp_path / "data"}
+    embedded["BATCHGAUGE_STORAGE_URL"] = ""
     done = service.command("restore", tmp_path / "backup", **embedded)
     assert done.returncode == 0, done.stderr
