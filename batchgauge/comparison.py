@@ -8,6 +8,9 @@ from batchgauge.audit import Finding
 from batchgauge.job import Verdict
 from batchgauge.record import Record
 
+DEFAULT_QUALITY = 0.99
+"""The least quality of a recommended fix, where the config gives none."""
+
 
 class PointKey(Record):
     model: str

@@ -11,10 +11,12 @@ INSTALL = "These tests need Chromium on PATH: apt-get install chromium"
 
 # Playwright's own waits poll as seldom as twice a second, which a benchmark would count.
 _ALL_DRAWN = """async () => {
-    while (document.querySelector("[data-chart]:not([data-drawn])")) {
+    for (let plot; (plot = document.querySelector("[data-chart]:not([data-drawn])")); ) {
+        plot.scrollIntoView({ block: "nearest" });
         if (performance.now() > 120_000) throw new Error("A chart was never drawn.");
         await new Promise((wake) => setTimeout(wake, 10));
     }
+    scrollTo(0, 0);
 }"""
 
 
@@ -53,4 +55,5 @@ def watched_page(browser: Browser, url: str, **options: Any) -> Iterator[tuple[P
 
 
 def wait_for_charts(page: Page) -> None:
+    """Scrolls to each, since a chart is drawn only once it comes into view."""
     page.evaluate(_ALL_DRAWN)

@@ -10,6 +10,7 @@ from batchgauge.job import Job
 from batchgauge.render import units
 from batchgauge.render.serving_answer import serving_answer
 from batchgauge.report import Point, Report, RunnerSummary
+from batchgauge.serving import Serving
 from batchgauge.text import one_line
 
 _Judged = TypeVar("_Judged", Check, ComparedPoint)
@@ -43,6 +44,10 @@ def headline(job: Job, report: Report, audit: Audit | None) -> str:
 
 def verdict_sentence(report: Report) -> str:
     return _sentence(_verdict(report) or "the job had no gate", _identical(report))
+
+
+def serving_sentence(serving: Serving) -> str:
+    return _sentence(serving_answer(serving))
 
 
 def gate_notice(job: Job, report: Report) -> str | None:

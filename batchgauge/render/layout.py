@@ -55,7 +55,7 @@ class Section:
     """How many rows a summary shows."""
     folded: bool = False
     """Background, which Markdown puts in a closed <details>."""
-    tab: Literal["overview", "comparison", "points"] = "overview"
+    tab: Literal["overview", "comparison", "fixes", "serving", "points"] = "overview"
 
     @property
     def is_list(self) -> bool:

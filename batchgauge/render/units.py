@@ -98,6 +98,12 @@ def speedup(ratio: float) -> str:
 
 
 @_figure
+def score(value: float) -> str:
+    """A quality, where 1 is perfect."""
+    return f"{value:.4f}"
+
+
+@_figure
 def error(value: float) -> str:
     """An output error, which spans many orders of magnitude."""
     return f"{value:.1e}" if 0 < value < 0.01 else number(value)

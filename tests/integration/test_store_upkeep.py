@@ -154,7 +154,7 @@ def test_a_series_splits_on_what_changes_a_figure_and_on_nothing_else(store):
     ]
     assert len({usual, *different}) == 6
     assert [line.rows for line in history.list_series(store, "mlp")] == [1] * 5 + [3]
-    assert [(name.name, name.jobs) for name in history.list_names(store)] == [("mlp", 8)]
+    assert history.list_names(store) == ["mlp"]
 
 
 def test_a_full_database_refuses_a_job_whole(tmp_path):

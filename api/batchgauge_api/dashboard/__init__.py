@@ -2,18 +2,24 @@
 
 from fastapi import FastAPI
 
-from batchgauge_api.dashboard import (
-    assets,
-    history_page,
-    job_pages,
-    queue_page,
-    reference_page,
+from batchgauge_api.dashboard import assets, routing
+from batchgauge_api.dashboard.pages import (
+    history,
+    job,
+    job_actions,
+    models,
+    queue,
+    reference,
+    side_by_side,
     sign_in,
-    submit_page,
+    submit,
 )
+
+_PAGES = (queue, models, submit, job, job_actions, side_by_side, history, reference, sign_in)
 
 
 def install(app: FastAPI) -> None:
-    for part in (queue_page, submit_page, job_pages, history_page, reference_page, sign_in):
-        app.include_router(part.router, include_in_schema=False)
+    for page in _PAGES:
+        app.include_router(page.router, include_in_schema=False)
     app.router.routes.append(assets.mount())
+    routing.answer_browsers_with_pages(app)

@@ -14,6 +14,7 @@ from batchgauge.job import Job
 from batchgauge.render import answer, units
 from batchgauge_api.dashboard.addresses import Addresses
 from batchgauge_api.dashboard.assets import plotly_style_ids
+from batchgauge_api.download_names import download_name
 
 _Row = TypeVar("_Row")
 
@@ -52,6 +53,7 @@ def render(
     context |= {
         "to": Addresses(request),
         "signed_in_as": getattr(request.state, "signed_in_as", None),
+        "can_submit": getattr(request.state, "can_submit", False),
     }
     html = _templates.get_template(template).render(context)
     return HTMLResponse(html.encode(errors="replace"), status_code, _HEADERS)
@@ -79,6 +81,7 @@ _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 _templates.filters.update(seconds_run=_seconds_run)
 _templates.globals.update(
     answer=answer,
+    download_name=download_name,
     figures=units,
     one_line=text.one_line,
     spans=text.spans,

@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -69,6 +70,9 @@ def get_history(
         headers["Link"] = f'<{request.base_url.path}history?{following.query}>; rel="next"'
     if format == "json":
         return Response(page.model_dump_json(), headers=headers, media_type="application/json")
-    cells = (row.model_dump(mode="json").values() for row in page.rows)
-    text = csv_text(list(HistoryRow.model_fields), map(list, cells))
-    return Response(text, headers=headers, media_type="text/csv")
+    return Response(rows_as_csv(page.rows), headers=headers, media_type="text/csv")
+
+
+def rows_as_csv(rows: Iterable[HistoryRow]) -> str:
+    cells = (row.model_dump(mode="json").values() for row in rows)
+    return csv_text(list(HistoryRow.model_fields), map(list, cells))

@@ -1,6 +1,7 @@
 """Turns a stored job, and changes to its config, into a new submission."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -12,6 +13,7 @@ from batchgauge.limits import Limits
 from batchgauge_api.problems import errors_in_part
 from batchgauge_api.submit.submission import Submission
 from batchgauge_store.queue import jobs
+from batchgauge_store.queue.jobs import NewJob
 from batchgauge_store.store import Store
 
 # A stored config is resolved, so a changed key takes with it those that followed from the old one.
@@ -57,6 +59,24 @@ def read_rerun(store: Store, job_id: str, body: bytes) -> Submission:
         list(old.sample_names),
         old.baseline_job if keeps else None,
     )
+
+
+def with_stored_files(new: Submission, old: NewJob) -> Submission:
+    """Adds a job's samples and dataset to a submission, and its baseline unless that has one."""
+    merged = replace(
+        new,
+        filename=new.filename or old.config.name or "",
+        samples=[*old.samples, *new.samples],
+        sample_names=[*old.sample_names, *new.sample_names],
+        dataset=[*old.dataset, *new.dataset],
+        dataset_names=[""] * len(old.dataset) + new.dataset_names,
+    )
+    if new.baseline or new.config.baseline or not old.baseline:
+        return merged
+    if old.config.baseline is None:
+        return replace(merged, baseline=old.baseline, kept_baseline=old.baseline_job)
+    config = new.config.model_copy(update={"baseline": old.config.baseline})
+    return replace(merged, config=config, kept_baseline=old.baseline_job)
 
 
 def _changes(body: bytes, limits: Limits) -> dict[str, Any]:

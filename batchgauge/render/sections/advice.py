@@ -49,7 +49,7 @@ def fixes(report: Report, audit: Audit | None) -> Section:
         " The best were measured again after they were chosen." if best and best.confirmed else ""
     )
     note += " The code applies the best one." if best and best.code else ""
-    return Section("Measured fixes", columns, rows, note, best.code if best else "")
+    return Section("Measured fixes", columns, rows, note, best.code if best else "", tab="fixes")
 
 
 def skipped_fixes(report: Report, audit: Audit | None) -> Section:
@@ -61,7 +61,7 @@ def skipped_fixes(report: Report, audit: Audit | None) -> Section:
         Column("Fix", lambda reason: Cell(", ".join(by_reason[reason]), "code")),
         Column("Why", lambda reason: reason),
     ]
-    return Section("Fixes that were not tried", columns, list(by_reason), folded=True)
+    return Section("Fixes that were not tried", columns, list(by_reason), folded=True, tab="fixes")
 
 
 def _makeup(fix: Fix) -> str:

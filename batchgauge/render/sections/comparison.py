@@ -55,8 +55,10 @@ def points(report: Report, audit: Audit | None) -> Section | None:
     if checked := max((check.rows for check in report.row_checks), default=0):
         note += f" Outputs were compared on {units.plural(checked, 'row')}."
     if (quality := comparison.quality) and quality.score is not None:
-        note += f" Quality by {quality.metric}: {_score(quality.score)}"
-        note += f", and at least {_score(quality.low)} at 95% confidence." if quality.low else "."
+        note += f" Quality by {quality.metric}: {units.score(quality.score)}"
+        note += (
+            f", and at least {units.score(quality.low)} at 95% confidence." if quality.low else "."
+        )
     rows = failures_first(comparison.points)
     return Section("Against the baseline", columns, rows, note, tab="comparison")
 
@@ -64,7 +66,7 @@ def points(report: Report, audit: Audit | None) -> Section | None:
 def rows_checked(report: Report, audit: Audit | None) -> Section:
     def quality(check: RowCheck) -> Cell | None:
         known = check.quality
-        return Cell(_score(known.score), note=known.metric) if known else None
+        return Cell(units.score(known.score), note=known.metric) if known else None
 
     def notes(check: RowCheck) -> str:
         why = [check.output_mismatch, check.reason, check.quality.reason if check.quality else ""]
@@ -76,15 +78,13 @@ def rows_checked(report: Report, audit: Audit | None) -> Section:
         Column("Largest error", lambda c: units.error(c.output_error), "number"),
         Column("In row", lambda c: units.count(c.worst_row if c.output_error else None), "number"),
         Column("Quality", quality, "number"),
-        Column("95% lower bound", lambda c: _score(c.quality.low if c.quality else None), "number"),
+        Column(
+            "95% lower bound", lambda c: units.score(c.quality.low if c.quality else None), "number"
+        ),
         Column("Notes", notes),
     ]
     folded = report.gate is None or report.gate.verdict == "pass"
     return Section("Outputs", columns, report.row_checks, folded=folded, tab="comparison")
-
-
-def _score(score: float | None) -> str:
-    return units.UNKNOWN if score is None else f"{score:.4f}"
 
 
 def moved_layers(report: Report, audit: Audit | None) -> Section | None:

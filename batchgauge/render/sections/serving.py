@@ -20,7 +20,9 @@ def plan(report: Report, audit: Audit | None) -> Section | None:
         Column("Instances", lambda p: str(p.instances), "number"),
         Column("Threads each", lambda p: units.count(p.threads), "number"),
     ]
-    return Section("Serving plan", columns, [serving.plan], note=" ".join(filter(None, notes)))
+    return Section(
+        "Serving plan", columns, [serving.plan], note=" ".join(filter(None, notes)), tab="serving"
+    )
 
 
 def curve(report: Report, audit: Audit | None) -> Section | None:
@@ -38,4 +40,4 @@ def curve(report: Report, audit: Audit | None) -> Section | None:
         Column("Source", lambda p: p.source),
         Column("Requests", lambda p: units.count(p.requests), "number"),
     ]
-    return Section("Latency against rate", columns, report.serving.curve)
+    return Section("Latency against rate", columns, report.serving.curve, tab="serving")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
+from batchgauge.comparison import DEFAULT_QUALITY, PointSpeedup
 from batchgauge.comparison import Fix as FixResult
-from batchgauge.comparison import PointSpeedup
 from batchgauge.errors import ModelError
 from batchgauge.report import Point
 from batchgauge.stats.budget_checks import device_remark
@@ -26,7 +26,6 @@ from batchgauge_profiling.models.rewriting import parent_of, sensitive_layers
 from batchgauge_profiling.outputs.arrays import OUTPUT_MISMATCH
 from batchgauge_profiling.runtimes.base import Variant
 from batchgauge_profiling.search.verdict import (
-    DEFAULT_QUALITY,
     WORTHWHILE_PERCENT,
     output_objection,
     record_speed,

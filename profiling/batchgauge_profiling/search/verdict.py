@@ -4,7 +4,6 @@ from batchgauge.comparison import Fix as FixResult
 from batchgauge.stats.output_checks import describe_quality
 from batchgauge.stats.paired import Interval
 
-DEFAULT_QUALITY = 0.99
 WORTHWHILE_PERCENT = 2
 """A gain must surely exceed this to be worth a change in production."""
 NEEDS_ROWS = (

@@ -9,6 +9,16 @@ import sqlalchemy as sa
 from batchgauge.errors import InputError
 
 
+def number_in(page_token: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", page_token):
+        raise InputError(
+            "invalid_page_token",
+            f"{page_token[:64]!r} is not a page token.",
+            "Pass the `next_page_token` of the page before.",
+        )
+    return int(page_token)
+
+
 def newest_first(
     connection: sa.Connection,
     query: sa.Select[Any],
@@ -18,12 +28,6 @@ def newest_first(
 ) -> tuple[Sequence[sa.Row[Any]], str | None]:
     """One page of `query`, which selects `number`, and the token of the next."""
     if page_token:
-        if not re.fullmatch("[0-9]{1,18}", page_token):
-            raise InputError(
-                "invalid_page_token",
-                f"{page_token[:64]!r} is not a page token.",
-                "Pass the `next_page_token` of the page before.",
-            )
-        query = query.where(number < int(page_token))
+        query = query.where(number < number_in(page_token))
     rows = connection.execute(query.order_by(number.desc()).limit(limit + 1)).all()
     return rows[:limit], str(rows[limit - 1].number) if len(rows) > limit else None

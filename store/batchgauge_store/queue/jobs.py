@@ -147,6 +147,16 @@ def get(store: Store, job_id: str) -> Job:
 def list_jobs(store: Store, wanted: JobQuery | None = None) -> JobPage:
     """Newest first."""
     wanted = wanted or JobQuery()
+    with store.database.read() as connection:
+        query, number = matching(connection, wanted)
+        rows, token = newest_first(connection, query, number, wanted.limit, wanted.page_token)
+        return JobPage(jobs=_answers(store, connection, rows), next_page_token=token)
+
+
+def matching(
+    connection: sa.Connection, wanted: JobQuery
+) -> tuple[sa.Select[Any], sa.ColumnElement[int]]:
+    """The query for the jobs that pass the filters, and the column to order it by."""
     query = sa.select(jobs)
     number: sa.ColumnElement[int] = jobs.c.number
     for key in ("status", "verdict", "name", "branch", "owner"):
@@ -157,11 +167,26 @@ def list_jobs(store: Store, wanted: JobQuery | None = None) -> JobPage:
         query = query.join(label, label.c.job_number == jobs.c.number)
         # Paging by the label's own index reads no job that lacks the label.
         query, number = query.where(label.c.digest == digest(key, value)), label.c.job_number
+    if wanted.commit:
+        query = query.where(starts_with(connection, jobs.c.commit, wanted.commit))
+    return query, number
+
+
+def read_jobs(
+    store: Store,
+    connection: sa.Connection,
+    condition: sa.ColumnElement[bool],
+    limit: int | None = None,
+) -> list[Job]:
+    """Newest first."""
+    query = sa.select(jobs).where(condition).order_by(jobs.c.number.desc()).limit(limit)
+    return _answers(store, connection, connection.execute(query).all())
+
+
+def by_id(store: Store, job_ids: Collection[str]) -> dict[str, Job]:
+    """Those of the jobs that still exist."""
     with store.database.read() as connection:
-        if wanted.commit:
-            query = query.where(starts_with(connection, jobs.c.commit, wanted.commit))
-        rows, token = newest_first(connection, query, number, wanted.limit, wanted.page_token)
-        return JobPage(jobs=_answers(store, connection, rows), next_page_token=token)
+        return {job.id: job for job in read_jobs(store, connection, jobs.c.id.in_(job_ids))}
 
 
 def waiting(store: Store, limit: int = 100) -> list[Job]:

@@ -76,6 +76,21 @@ def list_changes(store: Store, name: str, branch: str | None = None) -> HistoryC
     return HistoryChanges(changes=sorted(changes, key=lambda c: c.commit_time, reverse=True))
 
 
+def among_jobs(
+    connection: sa.Connection, job_ids: Collection[str], most_rows: int
+) -> list[HistoryChange]:
+    """The changes that these jobs' newest rows show."""
+    query = _ROWS.where(history.c.job_id.in_(job_ids)).order_by(history.c.number.desc())
+    found = _find(connection.execute(query.limit(most_rows)).all())
+    return [_describe(connection, line, change) for line, change in found]
+
+
+def read_entries(connection: sa.Connection, line: str, job_ids: Collection[str]) -> list[Entry]:
+    """One line's figures in some jobs of one branch, oldest job first."""
+    query = _ROWS.where(history.c.job_id.in_(job_ids), history.c.line == line)
+    return next(iter(_lines(connection.execute(query)).values()), [])
+
+
 def revealed_by(connection: sa.Connection, job: sa.Row[Any]) -> list[HistoryChange]:
     """The changes that its branch's history shows with a job's rows, and did not without them."""
     on_branch = history.c.branch == job.branch

@@ -15,10 +15,14 @@ from batchgauge.record import Record
 from batchgauge.report import Facts, Point, PointStatus
 from batchgauge_store.db.database import now
 from batchgauge_store.db.digests import digest
+from batchgauge_store.db.distinct import distinct_values
 from batchgauge_store.db.paging import newest_first
-from batchgauge_store.db.tables import HAS_SUCCEEDED, history, jobs
+from batchgauge_store.db.tables import history, jobs
 from batchgauge_store.results import changes, outcomes
 from batchgauge_store.store import Store
+
+TRUNKS = ("main", "master")
+"""The branches that stand for a model, where it has one of them."""
 
 # These choose which points are measured, or what is done with them, and change no figure.
 # Any other key splits a series, so a new one errs on the safe side.
@@ -79,12 +83,6 @@ class HistoryRow(Record):
 class HistoryPage(Record):
     rows: list[HistoryRow]
     next_page_token: str | None = None
-
-
-class Name(Record):
-    name: str
-    jobs: int
-    last_time: datetime
 
 
 class Series(Record):
@@ -230,10 +228,20 @@ def list_series(store: Store, name: str, *, branch: str | None = None) -> list[S
     return [Series(latest=HistoryRow.model_validate_json(body), rows=n) for body, n in found]
 
 
-def list_names(store: Store, limit: int = 500) -> list[Name]:
-    """The names that have a history, the most recently updated first."""
-    last_time = sa.func.max(jobs.c.finished_at)
-    names = sa.select(jobs.c.name, sa.func.count(), last_time).where(HAS_SUCCEEDED)
-    query = names.group_by(jobs.c.name).order_by(last_time.desc()).limit(limit)
+def devices_of(store: Store, job_ids: Sequence[str]) -> dict[str, str]:
+    """The name of the device that each job ran on, if it measured anything."""
+    own = history.c.job_id.in_(job_ids)
+    first = sa.select(sa.func.min(history.c.number)).where(own).group_by(history.c.job_id)
     with store.database.read() as connection:
-        return [Name(name=name, jobs=n, last_time=at) for name, n, at in connection.execute(query)]
+        bodies = connection.scalars(sa.select(history.c.body).where(history.c.number.in_(first)))
+        return {row.job_id: row.device for row in map(HistoryRow.model_validate_json, bodies)}
+
+
+def list_names(store: Store, *, measured: bool = True) -> list[str]:
+    """The names that have a history, or else all of them. The most recently used is first."""
+    table = history if measured else jobs
+    names = distinct_values(table.c.name)
+    own = sa.select(sa.func.max(table.c.number)).where(table.c.name == names.c.value)
+    query = sa.select(names.c.value).where(names.c.value.is_not(None))
+    with store.database.read() as connection:
+        return list(connection.scalars(query.order_by(own.scalar_subquery().desc())))

@@ -5,7 +5,7 @@ from batchgauge.render import units
 from batchgauge.render.answer import failures_first
 from batchgauge.render.sections.speed import point_namer
 from batchgauge.text import one_line
-from batchgauge_api.dashboard.charts.model import Axis, Chart, ChartSeries, Threshold
+from batchgauge_api.dashboard.charts.model import Axis, Chart, ChartSeries, Rule, padded
 
 _MOST_ROWS = 30
 _COLOURS = {"fail": "bad", "inconclusive": "warn", "pass": "good"}
@@ -20,15 +20,12 @@ def comparison_chart(comparison: Comparison) -> Chart | None:
     name = point_namer(known)
     limit = comparison.max_slowdown_percent
     ends = [0, limit, *(end for point in rows.values() for end in _ends(point))]
-    margin = (max(ends) - min(ends)) / 8 or 1
     return Chart(
         title="Change in median latency",
         note=f"A point fails when its whole {comparison.confidence:.0%} interval is right of the "
         "limit, and passes when it is wholly left of it."
         + (f" These are {len(rows)} of {len(known):,} points." if len(rows) < len(known) else ""),
-        x=Axis(
-            title="Change (%, positive is slower)", span=(min(ends) - margin, max(ends) + margin)
-        ),
+        x=Axis(title="Slower by (%)", span=padded(ends)),
         y=Axis(
             title="",
             ticks=[(row, name(point).replace(", ", "\n", 1)) for row, point in rows.items()],
@@ -39,7 +36,7 @@ def comparison_chart(comparison: Comparison) -> Chart | None:
             for verdict in _COLOURS
             if (group := {row: point for row, point in rows.items() if point.verdict == verdict})
         ],
-        threshold=Threshold(x=limit, label=f"limit {limit:g}%"),
+        rules=[Rule(x=limit, label=f"limit {limit:g}%")],
         height_px=100 + 36 * len(rows),
     )
 

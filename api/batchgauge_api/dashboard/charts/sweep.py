@@ -1,7 +1,7 @@
 """The charts of a job's sweep: latency, throughput, spread and memory against batch size."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import log2
 
 from batchgauge.render import units
@@ -32,6 +32,16 @@ def sweep_charts(report: Report) -> list[Chart]:
     if any(point.peak_memory_bytes is not None for point in points):
         charts.append(_memory(lines, points))
     return charts
+
+
+def charts_of_jobs(jobs: Mapping[str, Sequence[Point]]) -> list[Chart]:
+    """Latency and throughput, with a line for each job's measured points."""
+    lines: dict[str, _Line] = defaultdict(lambda: defaultdict(list))
+    for name, own in jobs.items():
+        for point in sorted(own, key=lambda point: point.batch_size or 1):
+            lines[name][point.batch_size or 1].append(point)
+    points = [point for own in jobs.values() for point in own]
+    return [_latency(lines, points), _throughput(lines, points)] if points else []
 
 
 def _lines(points: Sequence[Point]) -> dict[str, _Line]:

@@ -1,4 +1,4 @@
-// Draws the charts that the server describes in `data-chart` (see charts.py) in the page's colours.
+// Draws the charts that the server describes in `data-chart` (see charts/model.py) in the page's colours.
 
 import { jobPage } from "./service.js";
 
@@ -45,6 +45,11 @@ function band(series) {
   };
 }
 
+// Their sizes differ, so that several can be told apart on one point.
+const SYMBOLS = { square: ["square-open", 20], diamond: ["diamond-open", 17], triangle: ["triangle-up-open", 17], cross: ["x-thin-open", 9] };
+const circles = (series) => series.hollow?.map((hollow) => (hollow ? "circle-open" : "circle")) ?? "circle";
+const markers = (series, trace, marker) => ({ ...trace, mode: "markers", marker: { color: colour(series.colour), ...marker } });
+
 const MARKS = {
   line: (series, trace) => [
     ...(series.low ? [band(series)] : []),
@@ -52,12 +57,15 @@ const MARKS = {
       ...trace,
       mode: series.x.length > MOST_MARKERS ? "lines" : "lines+markers",
       line: { color: colour(series.colour), width: series.x.length > MOST_MARKERS ? 1.25 : 2 },
-      marker: { size: 7, symbol: series.hollow?.map((hollow) => (hollow ? "circle-open" : "circle")) ?? "circle" },
+      marker: { size: 7, symbol: circles(series) },
     },
   ],
-  rings: (series, trace) => [{ ...trace, mode: "markers", marker: { color: colour(series.colour), size: 7, symbol: "circle-open" } }],
+  rings: (series, trace) => [{ ...markers(series, trace, { size: 7, symbol: "circle-open" }), ...(series.low && series.x.length <= MOST_MARKERS && { error_y: whiskers(series, series.y) }) }],
+  dots: (series, trace) => [markers(series, trace, { size: 9, opacity: 0.75, line: { color: colour("surface"), width: 1 } })],
   range: (series, trace) => [{ ...trace, type: "bar", marker: { color: colour(series.colour, 0.45) }, error_y: whiskers(series, series.y) }],
-  interval: (series, trace) => [{ ...trace, mode: "markers", marker: { color: colour(series.colour), size: 10 }, error_x: whiskers(series, series.x) }],
+  interval: (series, trace) => [{ ...markers(series, trace, { size: 10, symbol: circles(series) }), error_x: whiskers(series, series.x) }],
+  whiskers: (series, trace) => [{ ...markers(series, trace, { size: 9 }), error_y: whiskers(series, series.y) }],
+  symbols: (series, trace) => [markers(series, trace, { symbol: SYMBOLS[series.symbol][0], size: SYMBOLS[series.symbol][1], line: { width: 2 } })],
 };
 
 function traces(series) {
@@ -68,12 +76,13 @@ function traces(series) {
 function axis({ title, scale, ticks, span, from_zero }) {
   return {
     title: { text: inert(title), standoff: 10, font: { size: 12 } },
-    type: scale,
+    type: scale === "powers" ? "log" : scale,
     range: span,
     rangemode: from_zero ? "tozero" : "normal",
     ...(ticks && { tickvals: ticks.map(([value]) => value), ticktext: ticks.map(([, text]) => lines(text)) }),
     ...(scale === "log" && !ticks && { dtick: "D2", minorloglabels: "complete" }),
-    exponentformat: "none",
+    ...(scale === "powers" && { dtick: 1 }),
+    exponentformat: scale === "powers" ? "power" : "none",
     separatethousands: true,
     gridcolor: colour("line"),
     zerolinecolor: colour("edge"),
@@ -85,12 +94,14 @@ function axis({ title, scale, ticks, span, from_zero }) {
   };
 }
 
-function threshold({ x, label }) {
-  const ink = colour("bad");
-  return {
-    shapes: [{ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { color: ink, width: 1.5, dash: "dot" } }],
-    annotations: [{ x, yref: "paper", y: 1, yanchor: "bottom", text: inert(label), showarrow: false, font: { color: ink } }],
-  };
+function ruleLine({ x, y, colour: ink }) {
+  const ends = x === undefined ? { y0: y, y1: y, xref: "paper", x0: 0, x1: 1 } : { x0: x, x1: x, yref: "paper", y0: 0, y1: 1 };
+  return { type: "line", ...ends, line: { color: colour(ink), width: 1.5, dash: "dot" } };
+}
+
+function ruleLabel({ x, y, label, colour: ink }) {
+  const place = x === undefined ? { y, xref: "paper", x: 0.01, xanchor: "left" } : { x, yref: "paper", y: 1 };
+  return { ...place, yanchor: "bottom", text: inert(label), showarrow: false, font: { color: colour(ink) } };
 }
 
 function layout(chart) {
@@ -98,10 +109,11 @@ function layout(chart) {
   return {
     xaxis: axis(chart.x),
     yaxis: axis(chart.y),
-    ...(chart.threshold && threshold(chart.threshold)),
+    shapes: chart.rules.map(ruleLine),
+    annotations: chart.rules.map(ruleLabel),
     font: { family, size: 11.5, color: colour("soft") },
     hoverlabel: { align: "left", bgcolor: colour("surface"), bordercolor: colour("edge"), font: { family, size: 12, color: colour("ink") } },
-    margin: { t: chart.threshold ? 24 : 6, r: 12, b: 44, l: 56 },
+    margin: { t: chart.rules.length ? 24 : 6, r: 12, b: 44, l: 56 },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     hovermode: "closest",
@@ -119,12 +131,20 @@ function followLinks(plot) {
   plot.on("plotly_click", ({ points }) => points[0].customdata && location.assign(jobPage(points[0].customdata)));
 }
 
+// Hidden lines are remembered for this tab, so that neither a live update nor a reload brings them back.
+const memoryOf = (plot) => `hidden ${location.pathname} ${plot.ariaLabel}`;
+const hiddenIn = (plot) => new Set(JSON.parse(sessionStorage.getItem(memoryOf(plot))));
+
+function showLegend(plot) {
+  const hidden = hiddenIn(plot);
+  for (const key of plot.parentElement.querySelectorAll(".legend button")) key.ariaPressed = String(!hidden.has(key.value));
+}
+
 async function draw(plot) {
-  const chart = JSON.parse(plot.dataset.chart);
-  const hidden = new Set([...plot.parentElement.querySelectorAll('.legend [aria-pressed="false"]')].map((key) => key.value));
+  const [chart, hidden] = [JSON.parse(plot.dataset.chart), hiddenIn(plot)];
   const shown = chart.series.filter((series) => !hidden.has(series.name));
   const first = !plot.classList.contains("js-plotly-plot");
-  if (chart.height_px) plot.style.height = `${chart.height_px}px`;
+  if (first) plot.replaceChildren();
   await Plotly.react(plot, shown.flatMap(traces), layout(chart), CONFIG);
   if (first) followLinks(plot);
   plot.dataset.drawn = "";
@@ -132,30 +152,66 @@ async function draw(plot) {
 
 let plotly;
 
-/** Plotly is large, so only a page with a chart loads it. */
+/** Plotly is large, so it is loaded only when a chart comes into view. */
 function loadPlotly() {
   plotly ??= new Promise((onload, onerror) => {
     const src = new URL("plotly.min.js", import.meta.url).href;
     document.head.append(Object.assign(document.createElement("script"), { src, onload, onerror }));
+  }).catch((error) => {
+    plotly = undefined;
+    throw error;
   });
   return plotly;
 }
 
-export async function drawCharts(selector = "[data-chart]:not([data-drawn])") {
-  if (!document.querySelector(selector)) return;
-  await loadPlotly();
-  await Promise.all([...document.querySelectorAll(selector)].map(draw));
+const painted = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+let drawing = Promise.resolve();
+
+/** One chart at a time, each after a paint, so that text and scrolling never wait for them all. */
+function drawSoon(plot) {
+  drawing = drawing
+    .then(painted)
+    .then(loadPlotly)
+    .then(() => plot.isConnected && draw(plot))
+    .catch((error) => {
+      plot.textContent = "The chart could not be drawn. Reload the page to try again.";
+      console.error(error);
+    });
+}
+
+const observer = new IntersectionObserver((entries) => {
+  for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
+    observer.unobserve(target);
+    drawSoon(target);
+  }
+}, { rootMargin: "150px" });
+
+/** Has each chart drawn once it comes into view. */
+export function watchCharts() {
+  observer.disconnect();
+  for (const plot of document.querySelectorAll("[data-chart]:not([data-drawn])")) {
+    const { height_px } = JSON.parse(plot.dataset.chart);
+    if (height_px) plot.style.height = `${height_px}px`;
+    showLegend(plot);
+    observer.observe(plot);
+  }
 }
 
 addEventListener("themechange", () => {
   colours.clear();
-  drawCharts("[data-chart]");
+  document.querySelectorAll("[data-drawn]").forEach(drawSoon);
 });
 
-addEventListener("click", async ({ target }) => {
+addEventListener("click", ({ target }) => {
   const key = target.closest(".legend button");
   if (!key) return;
-  key.ariaPressed = String(key.ariaPressed === "false");
-  await loadPlotly();
-  draw(key.closest("figure").querySelector("[data-chart]"));
+  const plot = key.closest("figure").querySelector("[data-chart]");
+  const hidden = hiddenIn(plot);
+  if (!hidden.delete(key.value)) hidden.add(key.value);
+  sessionStorage.setItem(memoryOf(plot), JSON.stringify([...hidden]));
+  showLegend(plot);
+  drawSoon(plot);
 });
+
+// Plotly takes a touch for the start of a drag, which stops the page from scrolling. A tap still reaches it, as a click.
+addEventListener("touchstart", (event) => event.target.closest(".plot") && event.stopPropagation(), { capture: true, passive: true });

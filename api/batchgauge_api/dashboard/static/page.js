@@ -1,5 +1,5 @@
 // What every page does, once it has loaded and again after each live update.
-import { drawCharts } from "./charts.js";
+import { watchCharts } from "./charts.js";
 import { stayLive } from "./live.js";
 
 const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]];
@@ -22,20 +22,7 @@ function tellTimes() {
 
 function enhance() {
   tellTimes();
-  drawCharts();
-}
-
-async function cancelJob(button) {
-  const error = button.nextElementSibling;
-  button.disabled = true;
-  try {
-    const answer = await fetch(button.dataset.cancel, { method: "POST" });
-    if (answer.ok) return location.reload();
-    error.textContent = (await answer.json()).detail;
-  } catch {
-    error.textContent = "The service didn't answer. Try again.";
-  }
-  button.disabled = false;
+  watchCharts();
 }
 
 function openTarget() {
@@ -43,7 +30,8 @@ function openTarget() {
   if (target instanceof HTMLDetailsElement) target.open = true;
 }
 
-addEventListener("click", ({ target }) => target.matches("[data-cancel]") && cancelJob(target));
+// After Back, a form must show what its page shows, and not the choice that led away from it.
+addEventListener("pageshow", ({ persisted }) => persisted && document.querySelectorAll(".filters").forEach((form) => form.reset()));
 addEventListener("hashchange", openTarget);
 setInterval(tellTimes, 30_000);
 openTarget();

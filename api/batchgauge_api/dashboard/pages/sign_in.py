@@ -3,7 +3,6 @@
 Posts from other sites never get here: the API's guard refuses them, for these routes too.
 """
 
-import re
 from http import HTTPStatus
 from typing import Annotated
 from urllib.parse import parse_qsl
@@ -19,7 +18,6 @@ from batchgauge_api.security.access import SESSION_COOKIE
 from batchgauge_store import tokens
 
 _MOST_FORM_BYTES = 16_384
-_OUR_PAGE = re.compile(r"/(docs|ui/[\w%/.-]*)?(\?[!-~]*)?", re.ASCII)
 
 router = APIRouter(route_class=PageRoute)
 
@@ -37,7 +35,7 @@ async def _form(request: Request) -> dict[str, str]:
 @router.get(SIGN_IN)
 def sign_in_page(request: Request, store: PageStore, next: str = "/") -> Response:
     if not tokens.in_use(store):
-        return _go_to(request, next)
+        return Addresses(request).redirect(next)
     return render(request, "sign_in.html", next=next, error="")
 
 
@@ -50,7 +48,7 @@ def sign_in(
     if session is None:
         error = "This service doesn't know that token, or it was revoked."
         return render(request, "sign_in.html", HTTPStatus.UNAUTHORIZED, next=wanted, error=error)
-    response = _go_to(request, wanted)
+    response = Addresses(request).redirect(wanted)
     response.set_cookie(
         SESSION_COOKIE,
         session,
@@ -76,9 +74,3 @@ def sign_out(request: Request, store: PageStore) -> Response:
 
 def _cookie_path(request: Request) -> str:
     return Addresses(request).root or "/"
-
-
-def _go_to(request: Request, address: str) -> Response:
-    """Allows only local paths, to prevent an open redirect."""
-    path = address if _OUR_PAGE.fullmatch(address) else "/"
-    return RedirectResponse(Addresses(request)(path), HTTPStatus.SEE_OTHER)

@@ -1,0 +1,72 @@
+"""The chart of a search for fixes: what each gains in speed, against what it costs in quality."""
+
+from collections.abc import Sequence
+
+from batchgauge.comparison import Fix
+from batchgauge.render import units
+from batchgauge.text import one_line
+from batchgauge_api.dashboard.charts.model import Axis, Chart, ChartSeries, Rule, colour, padded
+
+_LEAST_ERROR = 1e-8
+"""Where a fix with no error at all is drawn, since a log axis has no zero."""
+
+
+def fixes_chart(fixes: Sequence[Fix], least_quality: float) -> Chart | None:
+    """Without real rows no fix has a quality, and its output error stands in."""
+    timed = [fix for fix in fixes if fix.speedup]
+    timed.sort(key=lambda fix: (not fix.best, not fix.recommended, -(fix.speedup or 0)))
+    scored = [(f, f.quality.score) for f in timed if f.quality and f.quality.score is not None]
+    placed = scored or [
+        (fix, max(fix.output_error, _LEAST_ERROR)) for fix in timed if fix.output_error is not None
+    ]
+    if not placed:
+        return None
+    rules = [Rule(x=1, label="as uploaded", colour="soft")]
+    if scored and (quality := scored[0][0].quality):
+        span = padded([1, least_quality, *(score for _, score in scored)])
+        y = Axis(title=f"Quality ({one_line(quality.metric, 20)})", span=span)
+        rules.append(Rule(y=least_quality, label=f"least allowed, {least_quality:g}"))
+    else:
+        y = Axis(title="Output error (log scale)", scale="powers")
+    left_out = len(timed) - len(placed)
+    return Chart(
+        title="Speed against quality",
+        note=f"Right is faster, and {'up' if scored else 'down'} is closer to the upload. "
+        "Whiskers are 95% intervals, and a hollow point is not recommended."
+        + (f" The table has {left_out:,} more that could not be scored." if left_out else ""),
+        x=Axis(
+            title=f"Speed-up ({units.TIMES})",
+            span=padded([1, *(end for fix, _ in placed for end in _ends(fix))]),
+        ),
+        y=y,
+        series=[_series(fix, value, index) for index, (fix, value) in enumerate(placed)],
+        rules=rules,
+        height_px=340,
+    )
+
+
+def _series(fix: Fix, value: float, index: int) -> ChartSeries:
+    low, high = _ends(fix)
+    lines = [
+        one_line(fix.name, 60),
+        f"{units.speedup(fix.speedup)} as fast",
+        f"{one_line(fix.quality.metric, 20)} {units.score(fix.quality.score)}"
+        if fix.quality
+        else "",
+        f"output error {units.error(fix.output_error)}",
+    ]
+    return ChartSeries(
+        name=one_line(fix.name, 60) + " (best)" * fix.best,
+        colour=colour(index),
+        mark="interval",
+        x=[fix.speedup],
+        y=[value],
+        low=[low],
+        high=[high],
+        hollow=[not fix.recommended],
+        hover=["\n".join(filter(None, lines))],
+    )
+
+
+def _ends(fix: Fix) -> tuple[float, float]:
+    return fix.speedup_low or fix.speedup or 1, fix.speedup_high or fix.speedup or 1

@@ -1,0 +1,1 @@
+"""The routes of the pages, a module for each page or group of pages."""
