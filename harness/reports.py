@@ -18,6 +18,7 @@ from batchgauge.report import (
     Report,
     RunnerOutcome,
 )
+from batchgauge.serving import Serving
 from batchgauge.stats.summary import build_report
 
 START = datetime(2025, 3, 1, 12, tzinfo=UTC)
@@ -154,6 +155,25 @@ def a_fix(**changes: Any) -> Fix:
         "code": "torch.onnx.export(model, args, 'model.onnx')",
     }
     return Fix.model_validate(fields | changes)
+
+
+def a_serving(runner: str = "OnnxCPU") -> Serving:
+    """400 requests a second, at a measured p99 of 17 ms against a limit of 20."""
+    keys = ("request_rate", "source", "p50_latency_ms", "p99_latency_ms", "requests")
+    curve = [
+        (100, "simulated", 2, 5, 9000),
+        (400, "simulated", 4, 18, 9000),
+        (400, "measured", 4, 17, 900),
+    ]
+    fields = {
+        "max_p99_latency_ms": 20,
+        "max_request_rate": 400,
+        "measured_p99_latency_ms": 17,
+        "least_p99_latency_ms": 3,
+        "plan": {"runner": runner, "max_batch_size": 4, "max_queue_delay_ms": 1, "instances": 1},
+        "curve": [dict(zip(keys, point, strict=True)) for point in curve],
+    }
+    return Serving.model_validate(fields)
 
 
 def an_audit(**finding: Any) -> Audit:

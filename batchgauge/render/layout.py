@@ -19,6 +19,8 @@ class Cell:
     """Picks the colour: a verdict, status or severity. A badge's default is its text."""
     note: str = ""
     """Secondary text, shown after `text`."""
+    caption: str = ""
+    """A line that the dashboard shows under the text."""
     bar: float | None = None
     """The length of a bar beside a figure, from 0 to 1."""
     details: Sequence[str] = ()

@@ -19,8 +19,8 @@ from harness.service import ROOT
 from harness.showcase import api_and_store, ended_job
 
 ADMIN = "an-admin-token-for-these-tests"
-PAGES = ["/", "/ui/submit", "/ui/history", "/docs"]
-TABS = ["", "/comparison", "/points", "/layers"]
+PAGES = ["/", "/ui/models", "/ui/submit", "/ui/history", "/docs"]
+TABS = ["", "/comparison", "/fixes", "/serving", "/points", "/layers"]
 
 
 @pytest.fixture(scope="module")
@@ -138,8 +138,8 @@ def test_a_refusal_is_a_page_that_names_its_cause(visitor):
     sign_in(visitor)
     for address, status, cause in [
         ("/ui/jobs/nothing", 404, "There is no job"),
-        ("/?status=done", 422, "status"),
-        ("/?page_token=x", 422, "not a page token"),
+        ("/?status=done", 422, "is not an outcome"),
+        ("/?page_token=x", 422, "no page of the list"),
     ]:
         answer = visitor.get(address)
         assert (answer.status_code, answer.headers["Content-Type"][:9]) == (status, "text/html")

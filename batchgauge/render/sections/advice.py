@@ -12,6 +12,9 @@ from batchgauge.text import one_line
 def fixes(report: Report, audit: Audit | None) -> Section:
     top = max((fix.speedup or 0 for fix in report.fixes), default=0)
 
+    def name(fix: Fix) -> Cell:
+        return Cell(fix.name, "code", note=_makeup(fix), caption=fix.title, snippet=fix.code)
+
     def speedup(fix: Fix) -> Cell:
         tone = "recommended" if fix.recommended else "muted"
         return Cell(units.speedup(fix.speedup), tone=tone, bar=fix.speedup and fix.speedup / top)
@@ -22,8 +25,7 @@ def fixes(report: Report, audit: Audit | None) -> Section:
     tried = [fix for fix in report.fixes if fix.status != "skipped"]
     has_quality = any(fix.quality for fix in tried)
     columns: list[Column[Fix]] = [
-        Column("Fix", lambda fix: Cell(fix.name, "code", note=_makeup(fix), snippet=fix.code)),
-        Column("What it does", lambda fix: fix.title, dashboard_only=True),
+        Column("Fix", name),
         Column("Speed-up", speedup, "number"),
         Column("95% interval", interval, "number"),
         Column(

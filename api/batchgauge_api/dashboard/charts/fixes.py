@@ -1,12 +1,14 @@
 """The chart of a search for fixes: what each gains in speed, against what it costs in quality."""
 
 from collections.abc import Sequence
+from math import log10
 
 from batchgauge.comparison import Fix
 from batchgauge.render import units
 from batchgauge.text import one_line
 from batchgauge_api.dashboard.charts.model import Axis, Chart, ChartSeries, Rule, colour, padded
 
+_MOST_NINES = 7
 _LEAST_ERROR = 1e-8
 """Where a fix with no error at all is drawn, since a log axis has no zero."""
 
@@ -16,16 +18,20 @@ def fixes_chart(fixes: Sequence[Fix], least_quality: float) -> Chart | None:
     timed = [fix for fix in fixes if fix.speedup]
     timed.sort(key=lambda fix: (not fix.best, not fix.recommended, -(fix.speedup or 0)))
     scored = [(f, f.quality.score) for f in timed if f.quality and f.quality.score is not None]
-    placed = scored or [
+    placed = [(fix, _nines(score)) for fix, score in scored] or [
         (fix, max(fix.output_error, _LEAST_ERROR)) for fix in timed if fix.output_error is not None
     ]
     if not placed:
         return None
     rules = [Rule(x=1, label="as uploaded", colour="soft")]
     if scored and (quality := scored[0][0].quality):
-        span = padded([1, least_quality, *(score for _, score in scored)])
-        y = Axis(title=f"Quality ({one_line(quality.metric, 20)})", span=span)
-        rules.append(Rule(y=least_quality, label=f"least allowed, {least_quality:g}"))
+        least = _nines(least_quality)
+        y = Axis(
+            title=f"Quality ({one_line(quality.metric, 20)}, log scale)",
+            ticks=[(nines, f"{1 - 10**-nines:g}") for nines in range(_MOST_NINES + 1)],
+            span=(min(least, *(nines for _, nines in placed)) - 0.6, _MOST_NINES + 0.6),
+        )
+        rules.append(Rule(y=least, label=f"least allowed, {least_quality:g}"))
     else:
         y = Axis(title="Output error (log scale)", scale="powers")
     left_out = len(timed) - len(placed)
@@ -66,6 +72,11 @@ def _series(fix: Fix, value: float, index: int) -> ChartSeries:
         hollow=[not fix.recommended],
         hover=["\n".join(filter(None, lines))],
     )
+
+
+def _nines(score: float) -> float:
+    """0.999 is 3. On a linear axis, all the fixes worth having would lie on one line."""
+    return -log10(max(1 - score, 10**-_MOST_NINES))
 
 
 def _ends(fix: Fix) -> tuple[float, float]:

@@ -19,8 +19,8 @@ def roofline_chart(layers: Sequence[Layer]) -> Chart | None:
     top = max(1, *(layer.roofline_share or 0 for layer in drawn))
     return Chart(
         title="Layers under the roofline",
-        note="Each dot is a layer. Those at the lower right take much time and are far from "
-        "what the device can do, so they have the most to gain."
+        note="The roofline is the speed that the device's peak compute and memory bandwidth allow. "
+        "Each dot is a layer, and those at the lower right have the most to gain."
         + (f" These are the {len(drawn)} slowest." if len(drawn) < len(known) else ""),
         x=Axis(title="Share of the time (%)", span=(0, 110 * drawn[0].share or 1)),
         y=Axis(title="Of the roofline (%)", span=(-4, 112 * top)),

@@ -47,7 +47,7 @@ def form(request: Request, store: PageStore, visitor: Visitor, job_id: _From = "
         old = jobs.as_submitted(store, job.id)
         suggested = job_form.suggestion(job.error, store.settings.limits)
         if access.may_change(visitor, job):
-            stored = _stored_files(job, old)
+            stored = _stored_files(old)
             old.config.baseline = None if old.baseline else old.config.baseline
         filled = job_form.from_config(old.config, suggested)
     return render(
@@ -100,8 +100,8 @@ def _require_submitter(visitor: Grant) -> None:
         raise access.forbidden(visitor, "submit jobs", "a submit or an admin token")
 
 
-def _stored_files(job: Job, old: NewJob) -> list[_Stored]:
-    stored = [_Stored("package", "package", f"The model of {job.name}")]
+def _stored_files(old: NewJob) -> list[_Stored]:
+    stored = [_Stored("package", "package", "That job's model")]
     if origin := old.baseline_job:
         source = " ".join(filter(None, [origin.branch, origin.commit and origin.commit[:10]]))
         stored.append(_Stored("baseline", "baseline", f"The model of {source or origin.id}"))

@@ -46,7 +46,7 @@ function band(series) {
 }
 
 // Their sizes differ, so that several can be told apart on one point.
-const SYMBOLS = { square: ["square-open", 20], diamond: ["diamond-open", 17], triangle: ["triangle-up-open", 17], cross: ["x-thin-open", 9] };
+const SYMBOLS = { square: ["square-open", 20], diamond: ["diamond-open", 17], triangle: ["triangle-up-open", 17], cross: ["x-thin-open", 17] };
 const circles = (series) => series.hollow?.map((hollow) => (hollow ? "circle-open" : "circle")) ?? "circle";
 const markers = (series, trace, marker) => ({ ...trace, mode: "markers", marker: { color: colour(series.colour), ...marker } });
 
@@ -100,7 +100,7 @@ function ruleLine({ x, y, colour: ink }) {
 }
 
 function ruleLabel({ x, y, label, colour: ink }) {
-  const place = x === undefined ? { y, xref: "paper", x: 0.01, xanchor: "left" } : { x, yref: "paper", y: 1 };
+  const place = x === undefined ? { y, xref: "paper", x: 1, xanchor: "right" } : { x, yref: "paper", y: 1 };
   return { ...place, yanchor: "bottom", text: inert(label), showarrow: false, font: { color: colour(ink) } };
 }
 

@@ -97,7 +97,8 @@ async function send() {
   parts.append("config", await post(`${form.action}/config`, filled, { "Content-Type": "application/json" }));
   for (const [part, field] of fields) for (const file of field.files) parts.append(part, file);
 
-  const query = new URLSearchParams({ from: form.dataset.from, without: [...fields.values()].flatMap((field) => field.removed) });
+  // The input called `dataset` hides the form's own property.
+  const query = new URLSearchParams({ from: form.getAttribute("data-from"), without: [...fields.values()].flatMap((field) => field.removed) });
   const progress = ({ loaded, total }) =>
     showUpload(loaded < total ? `Uploading, ${Math.floor((100 * loaded) / total)}%` : "Checking the model…", loaded / total);
   try {
