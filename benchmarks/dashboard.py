@@ -1,8 +1,8 @@
-"""How long the largest pages take to draw, from asking for one until its charts are painted.
+"""How long the largest pages take: until their answer and tables are painted, and their charts.
 
 python -m benchmarks.dashboard
 
-A first visit has an empty cache, so it also fetches and compiles Plotly.
+A first visit has an empty cache, so it also fetches the styles, the scripts and Plotly.
 """
 
 import argparse
@@ -22,11 +22,20 @@ from harness.browser import chromium, wait_for_charts, watched_page
 from harness.reports import a_point, an_audit, some_facts
 from harness.showcase import api_and_store, ended_job
 
-_TARGET_S = 2
+_TEXT_TARGET_S = 0.5
+_CHARTS_TARGET_S = 2
 _RUNNERS = ("TorchScriptCPU", "OnnxCPU", "TorchExportedProgramCPU", "TorchCompileCPU")
 _SIZES = [2**power for power in range(10)]
 _PAINTED_AT = """new Promise(requestAnimationFrame)
     .then(() => new Promise((done) => setTimeout(() => done(performance.now()))))"""
+
+# The first paint may come before the parser has reached the last table. The frame after that counts.
+_NOTE_WHEN_TEXT_IS_PAINTED = f"""window.textPainted = new Promise((parsed) =>
+    document.addEventListener("readystatechange", parsed, {{once: true}})
+).then(() => {_PAINTED_AT})"""
+_FIRST_PAINT = """new Promise((done) => new PerformanceObserver((list) =>
+    list.getEntriesByName("first-contentful-paint").forEach((paint) => done(paint.startTime))
+).observe({type: "paint", buffered: true}))"""
 
 
 def large_job(store: Store, point_count: int, layer_count: int, rng: random.Random) -> str:
@@ -73,20 +82,25 @@ def long_history(store: Store, count: int, rng: random.Random) -> None:
         connection.execute(sa.insert(tables.history), history_rows)
 
 
-def time_to_draw(page: Page, address: str, marks: int) -> float:
-    page.goto(address)
+def time_to_draw(page: Page, address: str, marks: int) -> tuple[float, float]:
+    """Seconds until the text is painted, and until every chart is, with a scroll to each."""
+    page.goto(address, wait_until="commit")
+    text_ms = max(page.evaluate(_FIRST_PAINT), page.evaluate("textPainted"))
+    page.wait_for_load_state("domcontentloaded")
     wait_for_charts(page)
     elapsed_ms = page.evaluate(_PAINTED_AT)
     drawn = page.locator(".plot").evaluate_all(
         "(plots) => plots.flatMap((plot) => plot.data).reduce((n, t) => n + t.x.length, 0)"
     )
     assert drawn >= marks, f"{address} drew {drawn} marks."
-    return elapsed_ms / 1000
+    assert page.locator("tbody tr").count(), f"{address} has no table."
+    return text_ms / 1000, elapsed_ms / 1000
 
 
-def visit_twice(browser: Browser, url: str, address: str, marks: int) -> tuple[float, float]:
+def visit_twice(browser: Browser, url: str, address: str, marks: int) -> tuple[float, ...]:
     with watched_page(browser, url) as (page, complaints):
-        times = time_to_draw(page, address, marks), time_to_draw(page, address, marks)
+        page.add_init_script(_NOTE_WHEN_TEXT_IS_PAINTED)
+        times = *time_to_draw(page, address, marks), *time_to_draw(page, address, marks)
     assert not complaints, complaints
     return times
 
@@ -102,21 +116,31 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, api_and_store(Path(folder)) as (service, store):
         job = f"/ui/jobs/{large_job(store, given.points, given.layers, rng)}"
         long_history(store, given.jobs, rng)
+        usual = f"/ui/jobs/{large_job(store, 20, 200, rng)}"
         pages = [
+            ("A job of 20 points and 200 layers", usual, 1),
             (f"A job of {given.points:,} points and {given.layers:,} layers", job, 1),
             ("  its points", f"{job}/points", 0),
             ("  its layers", f"{job}/layers", 0),
             (f"A history of {given.jobs:,} jobs", "/ui/history?name=long", given.jobs),
+            ("The models", "/ui/models", 0),
+            ("A search of the jobs", "/?q=LON", 0),
         ]
+        print(
+            f"Medians of {given.visits}. Targets on a first visit: a job's text under "
+            f"{_TEXT_TARGET_S} s, and all charts under {_CHARTS_TARGET_S} s."
+        )
         with chromium() as browser:
             for title, address, marks in pages:
                 visits = [
                     visit_twice(browser, service.url, address, marks) for _ in range(given.visits)
                 ]
-                first, later = map(statistics.median, zip(*visits, strict=True))
+                text, charts, later_text, later_charts = map(
+                    statistics.median, zip(*visits, strict=True)
+                )
                 print(
-                    f"{title}: first visit {first:.2f} s, later visit {later:.2f} s "
-                    f"(medians of {given.visits}; target: under {_TARGET_S} s)"
+                    f"{title}: text {text:.2f} s (later visit {later_text:.2f} s)"
+                    + f", charts {charts:.2f} s (later visit {later_charts:.2f} s)" * bool(marks)
                 )
 
 

@@ -6,13 +6,17 @@ from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
+import sqlalchemy as sa
 from starlette.testclient import TestClient
 
-from batchgauge.report import File
+from batchgauge.job import JobError
+from batchgauge.report import Facts, File
 from batchgauge_api.app import create_app
 from batchgauge_store import tokens
+from batchgauge_store.db.tables import history
 from batchgauge_store.queue import jobs
 from batchgauge_store.settings import Settings
+from harness.api import script_archive
 from harness.jobs import queue_job
 from harness.reports import a_point, a_sweep, some_facts
 from harness.service import ROOT
@@ -99,9 +103,13 @@ def test_pages_offer_only_what_the_token_allows(visitor, stored):
     ]:
         sign_in(visitor, tokens.create(stored, owner, scope)[1])
         assert ("Profile it" in visitor.get("/ui/submit").text) == submits
+        assert ("Profile a model" in visitor.get("/").text) == submits
+        assert ("Edit and run again" in visitor.get(f"/ui/jobs/{ended}").text) == submits
         assert ("Cancel the job" in visitor.get(f"/ui/jobs/{job.id}").text) == owns
         assert ("tuned.pt" in visitor.get(f"/ui/jobs/{ended}").text) == owns
-    assert visitor.post(f"/jobs/{job.id}/cancel").status_code == 403
+    for address in (f"/jobs/{job.id}/cancel", f"/ui/jobs/{job.id}/cancel", "/ui/submit"):
+        assert visitor.post(address).status_code == 403
+    assert visitor.post(f"/ui/jobs/{ended}/accept").status_code == 403
     jobs.cancel(stored, job.id)
 
 
@@ -226,3 +234,63 @@ def test_under_a_prefix_every_address_has_it(stored):
         assert rows.links["next"]["url"].startswith("/perf/history?")
         assert client.post("/perf/ui/sign-out").headers["Location"] == "/perf/ui/sign-in"
         assert not client.cookies
+
+
+def test_a_browser_gets_a_page_at_any_wrong_address_and_a_program_gets_json(visitor):
+    sign_in(visitor)
+    browser = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
+    assert visitor.get("/ui", headers=browser).headers["Location"] == "/"
+    for address in ("/nothing", "/ui/nothing", "/jobs/nothing/report", "/ui/side-by-side"):
+        page, answer = (visitor.get(address, headers=h) for h in (browser, {"Accept": "*/*"}))
+        assert page.status_code == answer.status_code in (404, 422)
+        assert "Back to the queue" in page.text and "`" not in page.text
+        assert answer.json()["code"]
+
+
+def test_docs_say_how_to_send_a_token(visitor):
+    sign_in(visitor)
+    assert "Authorization: Bearer $BATCHGAUGE_TOKEN" in visitor.get("/docs").text
+
+
+def test_a_tab_of_an_unfinished_job_says_where_the_job_stands(visitor, stored):
+    asked = {
+        "baseline": {"branch": "main"},
+        "try_fixes": True,
+        "serving": {"max_p99_latency_ms": 9},
+    }
+    error = JobError(code="model_failed", message="It raised.")
+    failed = ended_job(stored, [], Facts(), error=error, **asked)
+    job = queue_job(stored, target_device="cuda", **asked).id
+    sign_in(visitor)
+
+    def all_tabs_say(job_id, words):
+        return all(words in visitor.get(f"/ui/jobs/{job_id}{tab}").text for tab in TABS[1:4])
+
+    assert "<code>batchgauge worker --device cuda:0</code>" in visitor.get(f"/ui/jobs/{job}").text
+    assert all_tabs_say(job, "waiting for a worker")
+    jobs.cancel(stored, job)
+    assert all_tabs_say(job, "was cancelled before")
+    assert all_tabs_say(failed, "It raised.")
+
+
+def test_the_csv_does_not_stop_at_a_thousand_rows(visitor, stored):
+    job = ended_job(stored, [a_point(1, 2)], name="long")
+    with stored.database.write() as connection:
+        row = connection.execute(sa.select(history).filter_by(job_id=job)).one()._asdict()
+        del row["number"]
+        connection.execute(sa.insert(history), [row] * 1200)
+    sign_in(visitor)
+    assert visitor.get("/ui/history.csv?name=long").text.count(job) == 1201
+
+
+def test_only_its_owner_can_run_a_job_again_on_its_files(visitor, stored):
+    ada, bob = (tokens.create(stored, owner, "submit")[1] for owner in ("ada", "bob"))
+    sign_in(visitor, ada)
+    job = visitor.post("/jobs", files={"package": script_archive(b"ada's")}).json()["id"]
+    jobs.cancel(stored, job)
+    sign_in(visitor, bob)
+    assert "data-stored" not in visitor.get(f"/ui/submit?from={job}").text
+    form = {"files": {"config": (None, "{}")}, "headers": {"Accept": "*/*"}}
+    assert visitor.post(f"/ui/submit?from={job}", **form).json()["code"] == "artifact_missing"
+    sign_in(visitor, ada)
+    jobs.cancel(stored, visitor.post(f"/ui/submit?from={job}", **form).json()["id"])

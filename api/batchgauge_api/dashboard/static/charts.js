@@ -82,7 +82,7 @@ function axis({ title, scale, ticks, span, from_zero }) {
     ...(ticks && { tickvals: ticks.map(([value]) => value), ticktext: ticks.map(([, text]) => lines(text)) }),
     ...(scale === "log" && !ticks && { dtick: "D2", minorloglabels: "complete" }),
     ...(scale === "powers" && { dtick: 1 }),
-    exponentformat: scale === "powers" ? "power" : "none",
+    exponentformat: scale === "powers" ? "e" : "none",
     separatethousands: true,
     gridcolor: colour("line"),
     zerolinecolor: colour("edge"),
