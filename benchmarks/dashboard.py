@@ -29,7 +29,7 @@ _SIZES = [2**power for power in range(10)]
 _PAINTED_AT = """new Promise(requestAnimationFrame)
     .then(() => new Promise((done) => setTimeout(() => done(performance.now()))))"""
 
-# The first paint may come before the parser has reached the last table. The frame after that counts.
+# The first paint may come before the last table is parsed, so the frame after that counts too.
 _NOTE_WHEN_TEXT_IS_PAINTED = f"""window.textPainted = new Promise((parsed) =>
     document.addEventListener("readystatechange", parsed, {{once: true}})
 ).then(() => {_PAINTED_AT})"""
