@@ -87,7 +87,6 @@ class Chaos:
                 time.sleep(seconds)
                 mend()
                 accepted += [submission.result() for submission in batch]
-        # The wait for each job is bounded, and that for a long queue is not.
         with suppress(TimeoutError):
             for job_id in accepted:
                 until(partial(self._is_settled, job_id), "a job to end", 300)

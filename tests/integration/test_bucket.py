@@ -2,10 +2,11 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
+from batchgauge.client.connection import Connection
 from batchgauge.limits import MIB
 from batchgauge.report import File
 from batchgauge_migrations import upgrade
@@ -16,7 +17,7 @@ from batchgauge_store.errors import Refused
 from batchgauge_store.queue import attempts, jobs
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
-from batchgauge_worker.transfers import Cache, FromStorage
+from batchgauge_worker.transfers import Cache, FromStorage, ThroughApi
 from harness.api import problem, script_archive, serving, sha256
 from harness.jobs import a_worker, queue_job
 from harness.managed import Relay
@@ -108,6 +109,17 @@ def test_an_outage_is_retried_and_loses_nothing(start_api, relay, objects, tmp_p
     assert [job["id"] for job in api.get("/jobs").json()["jobs"]] == [kept["id"]]
     collection.collect(api.store)
     assert {key[:64] for key in objects()} == {sha256(MODEL), sha256(b"trace")}
+
+
+def test_a_worker_behind_the_api_outwaits_its_transfer_timeout(start_api, relay, tmp_path, caplog):
+    api = start_api()
+    (tmp_path / "trace").write_bytes(b"trace")
+    with closing(Connection(str(api.base_url), None, None, 0.01, print)) as connection:
+        worker = ThroughApi(connection, tmp_path / "cache", max_cache_bytes=MIB)
+        with ThreadPoolExecutor(1) as pool, relay.cut():
+            stored = pool.submit(worker.put, tmp_path / "trace", lambda: None)
+            until(lambda: stored.done() or caplog.text.count("storage failed") >= 3, "its retries")
+    assert api.get(f"/artifacts/{stored.result()}").content == b"trace"
 
 
 def test_collection_takes_neither_an_arriving_file_nor_a_later_copy(start_api, monkeypatch):
