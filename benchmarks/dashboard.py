@@ -11,12 +11,13 @@ import statistics
 import tempfile
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from playwright.sync_api import Browser, Page
 
 from batchgauge_store.db import tables
-from batchgauge_store.results import history
+from batchgauge_store.results.history import HistoryRow
 from batchgauge_store.store import Store
 from harness.browser import chromium, wait_for_charts, watched_page
 from harness.reports import a_point, an_audit, some_facts
@@ -60,26 +61,31 @@ def long_history(store: Store, count: int, rng: random.Random) -> None:
         job_id = ended_job(store, points, some_facts(points, device), name="long")
         with store.database.read() as connection:
             job = connection.execute(sa.select(tables.jobs).filter_by(id=job_id)).one()
-        rows = history.list_rows(store, "long", limit=len(points)).rows
-        originals.append(({k: v for k, v in job._mapping.items() if k != "number"}, rows))
+            rows = connection.execute(sa.select(tables.history).filter_by(job_id=job_id)).all()
+        originals.append((_columns(job), [_columns(row) for row in rows]))
 
-    job_rows, history_rows, columns = [], [], set(tables.history.c.keys())
+    job_rows, history_rows = [], []
     for index in range(count - len(originals)):
         fields, rows = originals[index % 2]
         job_id, branch = f"copy{index}", "main" if index % 5 else f"change-{index}"
-        labels = {"branch": branch, "commit": rng.randbytes(20).hex()}
-        job_rows.append(fields | labels | {"id": job_id})
+        commit, time = rng.randbytes(20).hex(), fields["created_at"] + timedelta(hours=index)
+        job_rows.append(
+            fields | {"id": job_id, "branch": branch, "commit": commit, "commit_time": time}
+        )
         for row in rows:
-            changes = {
-                "job_id": job_id,
-                "time": row.time + timedelta(hours=index),
-                "p50_latency_ms": (row.p50_latency_ms or 0) * rng.gauss(1, 0.03),
-            }
-            copy = row.model_copy(update=changes | labels)
-            history_rows.append(copy.model_dump(include=columns) | {"body": copy.model_dump_json()})
+            latency = row["p50_latency_ms"] * rng.gauss(1, 0.03)
+            changes = {"job_id": job_id, "branch": branch, "time": time, "p50_latency_ms": latency}
+            body = HistoryRow.model_validate_json(row["body"]).model_copy(
+                update=changes | {"commit": commit, "commit_time": time}
+            )
+            history_rows.append(row | changes | {"body": body.model_dump_json()})
     with store.database.write() as connection:
         connection.execute(sa.insert(tables.jobs), job_rows)
         connection.execute(sa.insert(tables.history), history_rows)
+
+
+def _columns(row: sa.Row[Any]) -> dict[str, Any]:
+    return {key: value for key, value in row._mapping.items() if key != "number"}
 
 
 def time_to_draw(page: Page, address: str, marks: int) -> tuple[float, float]:

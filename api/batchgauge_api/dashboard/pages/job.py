@@ -23,6 +23,7 @@ from batchgauge_api.dashboard.charts.model import colour
 from batchgauge_api.dashboard.charts.roofline import roofline_chart
 from batchgauge_api.dashboard.charts.serving import serving_chart
 from batchgauge_api.dashboard.charts.sweep import sweep_charts
+from batchgauge_api.dashboard.job_form import suggestion
 from batchgauge_api.dashboard.rendering import page_of, render
 from batchgauge_api.dashboard.routing import PageStore, Visitor, page_router
 from batchgauge_api.security.access import may_change, may_download_model
@@ -77,6 +78,7 @@ def overview(view: JobFrame, store: PageStore) -> HTMLResponse:
     return view.render(
         "overview.html",
         audit=audit,
+        has_suggestion=bool(suggestion(job.error, store.settings.limits)),
         sections=sections(report, audit, "overview"),
         charts=sweep_charts(report),
         shares=_shares_by_operator(report.layers),
