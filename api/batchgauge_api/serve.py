@@ -1,5 +1,6 @@
 """Runs the API under uvicorn."""
 
+import gc
 import logging
 import socket
 
@@ -51,6 +52,8 @@ def run(settings: Settings, host: str, port: int) -> None:
         with listen(host, port) as listener:
             shown = f"[{host}]" if ":" in host else host
             log.info("Listening on http://%s:%d", shown, listener.getsockname()[1])
+            # Or each full collection walks all that was imported, and delays an answer by 0.1 s.
+            gc.freeze()
             server.run([listener])
 
 
