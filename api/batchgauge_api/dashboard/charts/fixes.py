@@ -67,8 +67,8 @@ def _series(fix: Fix, value: float, index: int) -> ChartSeries:
         mark="interval",
         x=[fix.speedup],
         y=[value],
-        low=[low],
-        high=[high],
+        low=[low] if low < high else None,
+        high=[high] if low < high else None,
         hollow=[not fix.recommended],
         hover=["\n".join(filter(None, lines))],
     )

@@ -24,6 +24,7 @@ function colour(name, opacity = 1) {
 }
 
 function whiskers(series, centres) {
+  if (!series.low) return undefined;
   return {
     array: series.high.map((high, index) => high - centres[index]),
     arrayminus: series.low.map((low, index) => centres[index] - low),
@@ -60,7 +61,7 @@ const MARKS = {
       marker: { size: 7, symbol: circles(series) },
     },
   ],
-  rings: (series, trace) => [{ ...markers(series, trace, { size: 7, symbol: "circle-open" }), ...(series.low && series.x.length <= MOST_MARKERS && { error_y: whiskers(series, series.y) }) }],
+  rings: (series, trace) => [{ ...markers(series, trace, { size: 7, symbol: "circle-open" }), ...(series.x.length <= MOST_MARKERS && { error_y: whiskers(series, series.y) }) }],
   dots: (series, trace) => [markers(series, trace, { size: 9, opacity: 0.75, line: { color: colour("surface"), width: 1 } })],
   range: (series, trace) => [{ ...trace, type: "bar", marker: { color: colour(series.colour, 0.45) }, error_y: whiskers(series, series.y) }],
   interval: (series, trace) => [{ ...markers(series, trace, { size: 10, symbol: circles(series) }), error_x: whiskers(series, series.x) }],
