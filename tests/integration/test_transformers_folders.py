@@ -64,6 +64,9 @@ def test_text_is_timed_at_its_own_lengths_and_judged_on_every_row(profiler, tmp_
         path, TWO_SIZES | {"gate": {"max_time_s": 1}}, dataset=[text], baseline=path
     )
     assert [shapes["input_ids"][1] for shapes in outcome.report.samples.values()] == [23, 7, 39]
+    assert {point.sample_name for point in outcome.report.points} == {
+        f"{count} tokens" for count in (23, 7, 39)
+    }
     assert outcome.statuses == BOTH * 3
     assert "4 of 41 texts reach 40 tokens" in outcome.warnings["text_truncated"]
     [check] = outcome.report.row_checks

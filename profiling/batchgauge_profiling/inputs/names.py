@@ -28,8 +28,14 @@ def sample_names(samples: Sequence[Sample], config: Config, files: Sequence[str]
 
 
 def _shapes(sample: Sample) -> str:
+    for plan in sample.tensors:
+        if plan.name == "input_ids" and len(plan.shape) == 2 and 1 in plan.named_axes:
+            return f"{plan.shape[1]} tokens"
     axes = {
-        name: plan.shape[axis] for plan in sample.tensors for axis, name in plan.named_axes.items()
+        name: plan.shape[axis]
+        for plan in sample.tensors
+        for axis, name in plan.named_axes.items()
+        if axis != plan.batch_axis
     }
     if axes:
         return " ".join(f"{name}={size}" for name, size in axes.items())
