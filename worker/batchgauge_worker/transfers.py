@@ -180,14 +180,15 @@ def _as_worker_error(path: Path) -> Iterator[None]:
     except ServiceError as error:
         if error.code == "artifact_lost":
             raise WorkerError("artifact_unavailable", error.message, error.hint) from error
-        if error.status == 503:  # The API is up, and its storage or its database is not.
-            raise Unavailable(error.code, error.message, error.hint) from error
         raise WorkerError(
             "artifact_unavailable",
             f"The API refused a worker's transfer with {error.status}: {error.message}",
             "Check BATCHGAUGE_URL, and that BATCHGAUGE_TOKEN has the worker scope.",
         ) from error
     except UnreachableError as error:
+        # The API is up, and what is behind it is not. The answer to a HEAD has only a status.
+        if error.code in ("storage_unavailable", "database_unavailable", "http_503"):
+            raise Unavailable(error.code, error.message, error.hint) from error
         raise WorkerError(
             "artifact_unavailable",
             f"The worker could not transfer {path.name}. {error.message}",
