@@ -153,17 +153,12 @@ def test_a_refused_file_is_named_and_can_be_saved_again_under_its_name(tab, serv
     assert (job.package, job.samples) == (HASHES["model"], [HASHES["a"], HASHES["b"]])
 
 
-def test_a_file_that_changed_after_it_was_chosen_arrives_as_it_is_now(tab, service, tmp_path):
+def test_a_file_that_changed_after_it_was_chosen_is_asked_for_again(tab, service, tmp_path):
     model, content = tmp_path / "model.pt", script_archive(b"longer" * 100)
     model.write_bytes(content)
-    tab.click("#send")
-    # Firefox may read the file anew. Chromium never does.
-    until(lambda: read(tab, "package-error") != "", "an error or the job's page")
-    if message := read(tab, "package-error"):
-        assert "Choose it again" in message
-        tab.choose("#package", model)
-        tab.click("#send")
-    assert jobs.as_submitted(service.store, opened_job(tab)).package == sha256(content)
+    assert "model.pt changed or moved after you chose it" in refusal(tab, "package")
+    tab.choose("#package", model)
+    assert sent(tab, service).package == sha256(content)
 
 
 def test_a_mistake_shows_beside_its_control(tab):

@@ -8,6 +8,17 @@ function sizeOf({ size }) {
   return unit ? `${(size / bytes).toFixed(1)} ${unit}` : `${size} B`;
 }
 
+/** Once a chosen file changes, Chromium refuses to read it. Firefox reads it, but sends it with its old size. */
+async function isWhole(file) {
+  let size = 0;
+  try {
+    await file.stream().pipeTo(new WritableStream({ write: (chunk) => void (size += chunk.length) }));
+  } catch {
+    return false;
+  }
+  return size === file.size;
+}
+
 export class FileField {
   #chosen = new Map();
   #stored;
@@ -52,11 +63,13 @@ export class FileField {
     return this.#chosen.has(row) && this.#drop(row);
   }
 
-  /** A browser won't read a file that changed after it was chosen. Drops those, and gives their names. */
+  /** Drops the files that changed after they were chosen, and gives their names. */
   async dropUnreadable() {
     const names = [];
     for (const [row, file] of [...this.#chosen]) {
-      await file.slice(-1).arrayBuffer().catch(() => this.#drop(row) && names.push(file.name));
+      if (await isWhole(file)) continue;
+      this.#drop(row);
+      names.push(file.name);
     }
     return names;
   }

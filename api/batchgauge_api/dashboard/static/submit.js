@@ -104,7 +104,7 @@ async function send() {
   try {
     return JSON.parse(await post(`${form.action}?${query}`, parts, { "Idempotency-Key": idempotencyKey }, progress));
   } catch (refusal) {
-    await requireReadableFiles();
+    if (!refusal.part) await requireReadableFiles();
     throw withoutRefusedFile(refusal);
   }
 }
@@ -113,7 +113,7 @@ async function submit(event) {
   event.preventDefault();
   if (byId("send").disabled) return;
   forgive();
-  showUpload("Checking the settings…");
+  showUpload("Checking the form…");
   try {
     const { id } = await send();
     // The button stays off until the job's page is there. Back then opens the form on the stored files.
