@@ -33,7 +33,7 @@ def plan(service, *flags, code=0):
 def test_the_answer_is_in_the_terminal_in_markdown_and_on_the_page(service):
     printed = plan(service, "--max-p99=0.0001", "--rate=200", "--markdown=plan.md")
     (job,) = httpx.get(f"{service.url}/jobs?limit=1").json()["jobs"]
-    page = httpx.get(f"{service.url}/ui/jobs/{job['id']}").text
+    page = httpx.get(f"{service.url}/ui/jobs/{job['id']}/serving").text
     for text in (printed, (service.folder / "plan.md").read_text().replace("\\", ""), page):
         assert UNMET in text and "own overhead are not counted" in text
         assert "Serving plan" in text and "simulated" in text

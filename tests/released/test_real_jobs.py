@@ -39,7 +39,10 @@ def test_stored_jobs_give_the_same_answers(upgraded):
 def test_stored_jobs_render_as_pages_and_reports(upgraded):
     service, earlier = upgraded
     for job_id in earlier["jobs"].values():
-        assert service.http.get(f"/ui/jobs/{job_id}").status_code == 200
+        tabs = ("", "/comparison", "/fixes", "/serving", "/points", "/layers")
+        others = (f"/submit?from={job_id}", f"/side-by-side?a={job_id}&b={job_id}", "/models")
+        for page in (*(f"/jobs/{job_id}{tab}" for tab in tabs), *others, "/history"):
+            assert service.http.get(f"/ui{page}").status_code == 200, page
         for format in ("markdown", "junit", "bencher"):
             query = {"format": format, "partial": True}
             assert service.http.get(f"/jobs/{job_id}/report", params=query).status_code == 200
