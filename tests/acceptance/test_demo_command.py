@@ -25,12 +25,14 @@ def test_the_demo_shows_a_regression_a_faster_model_and_a_plan_and_keeps_serving
             with httpx.Client(base_url=served[1], trust_env=False, follow_redirects=True) as http:
                 assert "convnet" in http.get("/").text
                 jobs = http.get("/jobs").json()["jobs"]
-                last = http.get(f"/jobs/{jobs[0]['id']}/report").json()
+                last, gated = (http.get(f"/jobs/{job['id']}/report").json() for job in jobs[:2])
             family = psutil.Process(demo.pid).children(recursive=True)
         finally:
             demo.send_signal(signal.SIGTERM)
     assert [job["verdict"] for job in jobs] == [None, "fail", None]
-    assert "block2" in printed.partition("In short")[2]
+    assert "gate failed" in printed.partition("In short")[2]
+    layers = gated["comparison"]["layers"]
+    assert [layer["path"] for layer in layers if layer["change_flops"]] == ["block2.0"]
     assert any(fix["speedup"] for fix in last["fixes"])
     assert last["serving"]["settings_searched"] > 0
     assert demo.returncode == 0
