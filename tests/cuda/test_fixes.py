@@ -35,6 +35,5 @@ def test_float16_onnx_and_the_compilers_build_and_launch(gpu, tmp_path):
     free = [{0: torch.export.Dim("rows")}]
     path = export(tmp_path / "m.pt2", nn.Linear(8, 4), ROW, dynamic_shapes=free)
     _, fixes = search(gpu, path, "onnx-float16", "aot-inductor", "torch-compile-max-autotune")
-    print({name: (fix.status, fix.reason) for name, fix in fixes.items()})
     for name in ("onnx-float16", "aot-inductor", "torch-compile-max-autotune"):
         assert fixes[name].size_bytes > 0 and not fixes[name].recommended, fixes[name].reason
