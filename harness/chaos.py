@@ -16,7 +16,7 @@ from batchgauge_store.errors import NotFound, Unavailable
 from batchgauge_store.queue.workers import list_workers
 from harness.deployment import LEASE_S, Damage, Deployment
 from harness.managed_deployment import ManagedDeployment
-from harness.servers import Postgres, Redis
+from harness.parts.servers import Postgres, Redis
 from harness.service import Part
 from harness.waiting import until
 

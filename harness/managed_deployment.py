@@ -14,9 +14,9 @@ from batchgauge_store.db.tables import job_files
 from batchgauge_store.errors import ArtifactLost
 from batchgauge_store.store import Store
 from harness.deployment import PACKAGE, Deployment
-from harness.managed import S3, PgBouncer
-from harness.nginx import Nginx
-from harness.servers import Postgres, Redis, free_port
+from harness.parts.managed import S3, PgBouncer
+from harness.parts.nginx import Nginx
+from harness.parts.servers import Postgres, Redis, free_port
 
 
 class ManagedDeployment(Deployment):

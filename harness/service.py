@@ -24,7 +24,7 @@ _INSTALLED = Path(sys.executable).with_name("batchgauge")
 _FROM_CHECKOUT = [sys.executable, "-P", "-c", "from batchgauge_cli.main import main; main()"]
 COMMAND = [str(_INSTALLED)] if _INSTALLED.exists() else _FROM_CHECKOUT
 STANDIN = {
-    "BATCHGAUGE_CHILD_MODULE": "harness.standin_child",
+    "BATCHGAUGE_CHILD_MODULE": "harness.children.standin",
     "BATCHGAUGE_CHILD_VARIABLES": "STANDIN_JOURNAL,STANDIN_DEVICE",
     "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")])),
 }

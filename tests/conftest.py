@@ -8,10 +8,10 @@ from batchgauge_migrations import upgrade
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
 from harness.api import Api, serving
-from harness.managed import S3, PgBouncer
-from harness.nginx import Nginx
+from harness.parts.managed import S3, PgBouncer
+from harness.parts.nginx import Nginx
+from harness.parts.servers import Postgres, Redis
 from harness.profiler import Profiler, open_profiler
-from harness.servers import Postgres, Redis
 
 # These need other packages, or built images. Their scripts name them, which overrides this.
 collect_ignore = ["cuda", "images", "lowest"]
@@ -115,5 +115,5 @@ def profiler(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Profiler]:
 def fake_clock_profiler(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Profiler]:
     """The same, but a call's time follows from the size of the model's file."""
     folder = tmp_path_factory.mktemp("profiler")
-    with open_profiler(folder, module="harness.fake_clock_child") as opened:
+    with open_profiler(folder, module="harness.children.fake_clock") as opened:
         yield opened

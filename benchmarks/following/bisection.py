@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from batchgauge import Client
-from harness.networks import QUICK, trace
+from harness.models.networks import QUICK, trace
 from harness.service import embedded_service
 
 COMMITS, LAYERS = 16, 33

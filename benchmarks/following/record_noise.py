@@ -8,7 +8,7 @@ from pathlib import Path
 
 from batchgauge.stats.paired import pair_log_ratio
 from benchmarks.following.changes import NOISE
-from benchmarks.gate import network
+from benchmarks.verdicts.gate import network
 from harness.profiler import open_profiler
 
 

@@ -12,9 +12,9 @@ from batchgauge.webhook import NewWebhook
 from batchgauge_store.queue import jobs
 from batchgauge_store.webhooks import endpoints
 from harness.deployment import Deployment
-from harness.jobs import queue_job
-from harness.receiver import receiver
-from harness.servers import Postgres
+from harness.parts.receiver import receiver
+from harness.parts.servers import Postgres
+from harness.records.jobs import queue_job
 from harness.waiting import until
 
 KILLS = 10

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.gpu_check.rig import Rig
-from harness.networks import trace
+from harness.models.networks import trace
 
 LAYERS = 8
 

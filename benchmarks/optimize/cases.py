@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.networks import trace
+from harness.models.networks import trace
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ import torch
 from torch import Tensor, nn
 
 from batchgauge.serving import TRITON_REPOSITORY
-from harness.networks import script
+from harness.models.networks import script
 from harness.profiler import open_profiler
 
 

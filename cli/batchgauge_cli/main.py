@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 from batchgauge.errors import BatchgaugeError
-from batchgauge_cli.commands import queries, service, webhooks
+from batchgauge_cli.commands import queries
 from batchgauge_cli.commands.bisect import bisect
 from batchgauge_cli.commands.doctor import doctor
 from batchgauge_cli.commands.optimize import optimize
 from batchgauge_cli.commands.plan import plan
+from batchgauge_cli.commands.server import service, webhooks
 from batchgauge_cli.commands.submit import submit
 from batchgauge_cli.exit_codes import ExitCode
 

@@ -6,7 +6,7 @@ import pytest
 
 from batchgauge.errors import InputError
 from batchgauge.packages import inspect_package
-from harness.networks import QUICK
+from harness.models.networks import QUICK
 from tests.support.cases import NAMES, build_case
 
 ALL_MEASURED = [(1, "ok"), (2, "ok"), (4, "ok")]

@@ -15,12 +15,12 @@ from batchgauge_store import tokens
 from batchgauge_store.queue import jobs
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
-from harness import browser as browsing
-from harness.histories import push
-from harness.jobs import queue_job
-from harness.reports import a_fix, a_gate, a_point, a_serving, a_sweep, an_audit, some_facts
+from harness.parts import browser as browsing
+from harness.records.histories import push
+from harness.records.jobs import queue_job
+from harness.records.reports import a_fix, a_gate, a_point, a_serving, a_sweep, an_audit, some_facts
+from harness.records.showcase import api_and_store, claimed, ended_job
 from harness.service import STANDIN, embedded_service
-from harness.showcase import api_and_store, claimed, ended_job
 from harness.waiting import until
 
 HOSTILE = "<img src=x onerror=alert(1)><a href='/x'>\"&amp;</script>%{x}{{7*7}}" + "w" * 60

@@ -18,7 +18,7 @@ import yaml
 
 import batchgauge
 from batchgauge.config.load import parse_config
-from harness.pretrained import save_folder
+from harness.models.pretrained import save_folder
 from harness.service import ROOT, embedded_service
 from tests.support.cases import good_file
 from tests.support.hub import serving_hub

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from batchgauge import Client
-from harness.networks import QUICK, mlp, trace
-from harness.receiver import receiver
+from harness.models.networks import QUICK, mlp, trace
+from harness.parts.receiver import receiver
 from harness.service import STANDIN, embedded_service
 from harness.waiting import until
 from tests.support.code_hosts import GitHub
@@ -20,7 +20,7 @@ NO_CI = dict.fromkeys(("CI_MERGE_REQUEST_IID", "GITHUB_STEP_SUMMARY", "GITHUB_HE
 def service(tmp_path_factory):
     """Five commits on main. The fake clock follows the file's size, so c3 is about 20% slower."""
     folder = tmp_path_factory.mktemp("commits")
-    child = STANDIN | {"BATCHGAUGE_CHILD_MODULE": "harness.fake_clock_child"}
+    child = STANDIN | {"BATCHGAUGE_CHILD_MODULE": "harness.children.fake_clock"}
     with embedded_service(folder, **child) as service, Client(service.url) as client:
         for number in (0, 1, 2, 3, 4, 1):
             path = trace(folder / f"c{number}.pt", mlp(), torch.ones(1, 8))

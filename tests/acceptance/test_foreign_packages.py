@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from batchgauge.errors import InputError
-from harness.networks import QUICK
+from harness.models.networks import QUICK
 
 NAVIGATOR = Path(__file__).parents[1] / "data" / "navigator"
 PUBLIC = os.environ.get("BATCHGAUGE_PUBLIC_MODELS")

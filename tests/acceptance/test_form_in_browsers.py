@@ -9,9 +9,9 @@ from batchgauge.job import JobError
 from batchgauge_migrations import upgrade
 from batchgauge_store.queue import jobs
 from batchgauge_store.settings import Settings
-from harness import tabs
 from harness.api import sample_file, script_archive, serving, sha256
-from harness.showcase import claimed
+from harness.parts import tabs
+from harness.records.showcase import claimed
 from harness.waiting import until
 
 FILES = {

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import batchgauge
-from harness.networks import QUICK, trace
+from harness.models.networks import QUICK, trace
 from harness.service import COMMAND, embedded_service
 
 
@@ -20,7 +20,7 @@ def service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("optimize")
     trace(folder / "model.pt", nn.Linear(256, 256), torch.ones(1, 256))
     np.savez(folder / "rows.npz", np.random.default_rng(0).normal(size=(80, 256)))
-    with embedded_service(folder, BATCHGAUGE_CHILD_MODULE="harness.fake_clock_child") as running:
+    with embedded_service(folder, BATCHGAUGE_CHILD_MODULE="harness.children.fake_clock") as running:
         yield running
 
 

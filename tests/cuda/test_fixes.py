@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from harness.networks import QUICK, export, mlp, trace
+from harness.models.networks import QUICK, export, mlp, trace
 
 ROW = torch.ones(2, 8)
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from harness.networks import QUICK, mlp, trace
+from harness.models.networks import QUICK, mlp, trace
 
 ROW = torch.ones(1, 8)
 

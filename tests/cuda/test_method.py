@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness.networks import QUICK, export, mlp, trace
+from harness.models.networks import QUICK, export, mlp, trace
 
 ROW = torch.ones(1, 8)
 ONE_POINT = QUICK | {"batch_sizes": [1]}

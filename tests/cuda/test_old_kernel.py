@@ -2,7 +2,7 @@
 
 import torch
 
-from harness import networks
+from harness.models import networks
 from tests.cuda.gpu import Gpu
 from tests.support.sandbox import needs_landlock
 

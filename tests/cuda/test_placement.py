@@ -6,8 +6,8 @@ from torch import nn
 from torch.export import Dim
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from harness.networks import QUICK, export, mlp, script, trace
-from harness.saved import rewritten
+from harness.models.networks import QUICK, export, mlp, script, trace
+from harness.models.saved import rewritten
 
 ROWS = torch.ones(2, 8)
 BATCH = ({0: Dim.AUTO},)

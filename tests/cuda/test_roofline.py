@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness.networks import QUICK, trace
+from harness.models.networks import QUICK, trace
 
 
 def test_a_convolution_is_held_against_the_peak_of_tf32(gpu, tmp_path):

@@ -9,7 +9,7 @@ from torch import nn
 from batchgauge import Client
 from batchgauge.config.runners import RUNNERS
 from batchgauge.results import ProfilingResults
-from harness import networks
+from harness.models import networks
 from harness.service import Service, embedded_service
 from harness.waiting import until
 from tests.cuda.standin.card import UUID

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from batchgauge.serving import TRITON_REPOSITORY
-from harness.networks import QUICK, export, mlp, trace
+from harness.models.networks import QUICK, export, mlp, trace
 
 ROW = torch.ones(1, 8)
 BRIEF = QUICK | {"max_batch_size": 4}

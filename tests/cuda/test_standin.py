@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from batchgauge.host.nvml import Gpu
-from harness import networks
+from harness.models import networks
 from tests.cuda.standin.card import UUID
 
 

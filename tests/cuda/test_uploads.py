@@ -5,8 +5,8 @@ import torch
 
 from batchgauge.client.folders import pack
 from batchgauge.client.sources import Sources
-from harness.networks import QUICK, export_onnx, mlp
-from harness.pretrained import save_folder, write_reviews
+from harness.models.networks import QUICK, export_onnx, mlp
+from harness.models.pretrained import save_folder, write_reviews
 
 TWO_SIZES = QUICK | {"batch_sizes": [1, 3]}
 BOTH = [(1, "ok"), (3, "ok")]

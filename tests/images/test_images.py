@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import batchgauge
-from harness.servers import free_port
+from harness.parts.servers import free_port
 from harness.waiting import until
 from tests.images.containers import Container, build
 from tests.support.compose import SECRETS, WITHOUT_GPU, Localised, services

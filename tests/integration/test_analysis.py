@@ -19,7 +19,7 @@ from batchgauge_profiling.audit.run import ModelCall, run_audit
 from batchgauge_profiling.graph import reader as reading
 from batchgauge_profiling.layers import open_timer
 from batchgauge_profiling.weights import describe_weights
-from harness.saved import FORMATS, analysed, counts, saved_as
+from harness.models.saved import FORMATS, analysed, counts, saved_as
 from tests.support.cases import build_case
 
 

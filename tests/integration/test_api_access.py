@@ -13,7 +13,7 @@ from batchgauge_store import tokens
 from batchgauge_store.blobs import artifacts
 from batchgauge_store.queue import attempts
 from harness.api import problem, script_archive, serving, sha256
-from harness.jobs import a_worker
+from harness.records.jobs import a_worker
 
 MODEL = script_archive()
 FOREIGN = {"Origin": "https://pages.example"}

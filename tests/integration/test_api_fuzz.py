@@ -13,7 +13,7 @@ from batchgauge_store.errors import NotFound
 from batchgauge_store.queue import jobs
 from batchgauge_store.settings import Settings
 from harness.api import script_archive, serving
-from harness.jobs import run_next
+from harness.records.jobs import run_next
 
 # Most requests get a real job and a real file, so that they reach past the first lookup.
 CONFIG = """

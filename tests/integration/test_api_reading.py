@@ -15,8 +15,8 @@ from batchgauge_migrations import upgrade
 from batchgauge_store.queue import attempts
 from batchgauge_store.settings import Settings
 from harness.api import problem, serving
-from harness.jobs import a_worker, measured_point, plain_facts, queue_job, run_next
-from harness.reports import an_audit
+from harness.records.jobs import a_worker, measured_point, plain_facts, queue_job, run_next
+from harness.records.reports import an_audit
 from harness.waiting import until
 
 FAILURE = JobError(code="model_failed", message="Shapes differ.", hint="Fix `inputs`.")

@@ -9,7 +9,7 @@ import pytest
 from batchgauge_api.submit import bodies, forms
 from batchgauge_store.queue import attempts
 from harness.api import problem, sample_file, script_archive, sha256
-from harness.jobs import a_worker, run_next
+from harness.records.jobs import a_worker, run_next
 from harness.waiting import until
 
 MODEL, OTHER = script_archive(), script_archive(b"other")

@@ -12,7 +12,7 @@ from batchgauge_store.results import outcomes
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
 from harness.api import sha256
-from harness.jobs import queue_job, run_next
+from harness.records.jobs import queue_job, run_next
 
 
 def everything(store):

@@ -14,8 +14,8 @@ from batchgauge_api.app import create_app
 from batchgauge_store import tokens
 from batchgauge_store.settings import Settings
 from harness.api import problem, script_archive
-from harness.nginx import Nginx, PlainNginx
-from harness.servers import free_port
+from harness.parts.nginx import Nginx, PlainNginx
+from harness.parts.servers import free_port
 from harness.service import COMMAND, ROOT
 
 pytestmark = pytest.mark.usefixtures("nginx_installed")

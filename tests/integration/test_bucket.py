@@ -17,10 +17,10 @@ from batchgauge_store.errors import Refused
 from batchgauge_store.queue import attempts, jobs
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
-from batchgauge_worker.transfers import Cache, FromStorage, ThroughApi
+from batchgauge_worker.attempt.transfers import Cache, FromStorage, ThroughApi
 from harness.api import problem, script_archive, serving, sha256
-from harness.jobs import a_worker, queue_job
-from harness.managed import Relay
+from harness.parts.managed import Relay
+from harness.records.jobs import a_worker, queue_job
 from harness.waiting import until
 
 MODEL = script_archive()

@@ -7,10 +7,10 @@ from html import unescape
 import pytest
 
 from batchgauge_store.queue import jobs
-from harness.histories import push
-from harness.jobs import queue_job
-from harness.reports import a_gate, a_sweep, some_facts
-from harness.showcase import ended_job
+from harness.records.histories import push
+from harness.records.jobs import queue_job
+from harness.records.reports import a_gate, a_sweep, some_facts
+from harness.records.showcase import ended_job
 
 
 @pytest.fixture

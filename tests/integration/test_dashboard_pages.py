@@ -17,10 +17,10 @@ from batchgauge_store.db.tables import history
 from batchgauge_store.queue import jobs
 from batchgauge_store.settings import Settings
 from harness.api import script_archive
-from harness.jobs import queue_job
-from harness.reports import a_point, a_sweep, some_facts
+from harness.records.jobs import queue_job
+from harness.records.reports import a_point, a_sweep, some_facts
+from harness.records.showcase import api_and_store, ended_job
 from harness.service import ROOT
-from harness.showcase import api_and_store, ended_job
 
 ADMIN = "an-admin-token-for-these-tests"
 PAGES = ["/", "/ui/models", "/ui/submit", "/ui/history", "/docs"]

@@ -13,8 +13,8 @@ from batchgauge_cli.doctor.examination import examine
 from batchgauge_migrations import upgrade
 from batchgauge_store import tokens
 from batchgauge_worker.torch_build import TorchBuild
-from harness.nginx import Nginx, PlainNginx
-from harness.servers import free_port
+from harness.parts.nginx import Nginx, PlainNginx
+from harness.parts.servers import free_port
 from harness.service import COMMAND
 from tests.support.nvml import FULL, build_nvml, loaded_nvml
 from tests.support.sandbox import needs_sandbox

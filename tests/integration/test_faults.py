@@ -13,7 +13,7 @@ from batchgauge_migrations import upgrade
 from batchgauge_store.queue import jobs
 from harness.chaos import Chaos
 from harness.deployment import LEASE_S, Damage, Deployment
-from harness.jobs import queue_job, run_next
+from harness.records.jobs import queue_job, run_next
 from harness.waiting import is_gone, until
 from tests.support.disks import small_disk
 

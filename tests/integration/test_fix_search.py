@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from batchgauge_profiling.outputs.arrays import to_arrays
-from harness.networks import QUICK, export, trace
+from harness.models.networks import QUICK, export, trace
 
 ROWS = np.random.default_rng(0).normal(size=(200, 128)).astype("float32")
 

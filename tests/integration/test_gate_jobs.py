@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from batchgauge.stats.paired import change_interval, pair_log_ratio
-from harness.networks import QUICK, conv_stack, export, mlp, script, trace
+from harness.models.networks import QUICK, conv_stack, export, mlp, script, trace
 
 IMAGE = torch.ones(1, 16, 24, 24)
 ROW = torch.ones(1, 8)

@@ -9,8 +9,8 @@ from batchgauge.job import Job
 from batchgauge_cli.history.bisection import Bisection
 from batchgauge_store.queue import attempts, jobs
 from harness.api import problem, sample_file, script_archive, sha256
-from harness.histories import finish_next, push
-from harness.jobs import a_worker
+from harness.records.histories import finish_next, push
+from harness.records.jobs import a_worker
 
 PASSING = {"branch": "main", "passing": True}
 

@@ -7,10 +7,10 @@ from batchgauge.config.schema import Config
 from batchgauge.report import Facts
 from batchgauge.stats.gate import judge
 from batchgauge_store.queue import jobs
+from batchgauge_worker.attempt.transfers import FromStorage
 from batchgauge_worker.launcher.child_process import WorkerError
-from batchgauge_worker.transfers import FromStorage
 from harness.api import problem, script_archive, sha256
-from harness.jobs import run_next
+from harness.records.jobs import run_next
 
 MODEL = script_archive(b"weights")
 ON_MAIN = {"name": "net", "labels": {"branch": "main"}, "baseline": {"branch": "main"}}

@@ -11,9 +11,9 @@ from batchgauge_store.queue import jobs
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
 from harness.deployment import Deployment
-from harness.jobs import queue_job, run_next
-from harness.managed import Sentinel, TlsRedis
-from harness.servers import free_port
+from harness.parts.managed import Sentinel, TlsRedis
+from harness.parts.servers import free_port
+from harness.records.jobs import queue_job, run_next
 from harness.waiting import is_asleep, until
 
 

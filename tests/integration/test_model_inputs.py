@@ -10,8 +10,8 @@ import yaml
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from harness.networks import QUICK, TextEncoder, export, mlp, script, text_example, trace
-from harness.saved import rewritten
+from harness.models.networks import QUICK, TextEncoder, export, mlp, script, text_example, trace
+from harness.models.saved import rewritten
 
 TWO_SIZES = QUICK | {"batch_sizes": [1, 3]}
 BOTH = [(1, "ok"), (3, "ok")]

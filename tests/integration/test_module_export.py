@@ -12,7 +12,7 @@ import batchgauge_profiling
 from batchgauge.client.sources import Sources
 from batchgauge.errors import InputError
 from batchgauge.packages.wrong_file import HOW_TO_EXPORT
-from harness.networks import QUICK, mlp
+from harness.models.networks import QUICK, mlp
 from harness.service import embedded_service
 from tests.support.hints import snippets
 

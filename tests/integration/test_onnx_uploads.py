@@ -10,7 +10,7 @@ from torch import nn
 
 from batchgauge.client.folders import pack
 from batchgauge.errors import InputError
-from harness.networks import QUICK, TextEncoder, export_onnx, mlp, text_example, trace
+from harness.models.networks import QUICK, TextEncoder, export_onnx, mlp, text_example, trace
 from tests.support.cases import members_of, zipped
 from tests.support.hints import pasted_config, snippets
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from batchgauge.limits import GIB
-from harness.networks import QUICK, mlp, trace
+from harness.models.networks import QUICK, mlp, trace
 from harness.profiler import open_profiler
 
 
@@ -12,7 +12,7 @@ from harness.profiler import open_profiler
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("steps")
     path = trace(folder / "m.pt", mlp().double(), torch.ones(1, 8).double())
-    options = {"module": "harness.failing_steps_child", "max_memory_bytes": 2 * GIB}
+    options = {"module": "harness.children.failing_steps", "max_memory_bytes": 2 * GIB}
     with open_profiler(folder / "worker", **options) as profiler:
 
         def gated(audit, **config):

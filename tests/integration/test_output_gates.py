@@ -7,7 +7,7 @@ from safetensors.numpy import save_file
 from torch import nn
 
 from batchgauge.config.schema import Config
-from harness.networks import QUICK, TextEncoder, export, mlp, text_example, trace
+from harness.models.networks import QUICK, TextEncoder, export, mlp, text_example, trace
 
 ROW = torch.ones(1, 8)
 ROWS = np.random.default_rng(0).normal(size=(401, 8)).astype("float32")

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import batchgauge_profiling
 from batchgauge.errors import InputError, ModelError
-from harness.networks import mlp, script
+from harness.models.networks import mlp, script
 
 
 class DeviceKind(enum.Enum):

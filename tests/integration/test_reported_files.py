@@ -14,8 +14,8 @@ from torch.utils import _pytree as pytree
 
 from batchgauge.errors import InputError
 from batchgauge.packages.samples import inspect_sample
-from harness.networks import QUICK, TextEncoder, export, mlp, script, text_example, trace
-from harness.saved import rewritten
+from harness.models.networks import QUICK, TextEncoder, export, mlp, script, text_example, trace
+from harness.models.saved import rewritten
 from tests.support.cases import zipped
 from tests.support.hints import pasted_config, snippets
 

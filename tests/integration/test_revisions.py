@@ -13,7 +13,7 @@ from batchgauge_migrations import require_current, upgrade
 from batchgauge_migrations.versions import r004_follow_models_across_commits as r004
 from batchgauge_store.db.database import Database
 from batchgauge_store.db.tables import history, job_labels, jobs, metadata
-from harness.histories import push
+from harness.records.histories import push
 
 ADDED_TO_ROWS = {"change_percent", "low_percent", "baseline_commit", "commit_time", "mark"}
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from batchgauge.render.sections.layers import slowest
-from harness.networks import QUICK, mlp, trace
+from harness.models.networks import QUICK, mlp, trace
 from harness.profiler import open_profiler
 
 
@@ -24,7 +24,7 @@ def test_a_job_is_held_against_the_peaks_of_its_own_threads(profiler, tmp_path):
 
 
 CHILD = """
-from harness.standin_child import preload, prove, run
+from harness.children.standin import preload, prove, run
 
 def measure_peaks(device_kind):
     raise MemoryError("no room for the buffer")

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import Tensor, nn
 
-from harness.networks import QUICK, TextEncoder, export, mlp, script, text_example, trace
+from harness.models.networks import QUICK, TextEncoder, export, mlp, script, text_example, trace
 
 PLAIN = ["TorchScriptCPU", "OnnxCPU", "TorchExportedProgramCPU"]
 OVER_LENGTHS = QUICK | {

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from batchgauge.errors import InputError
 from batchgauge.serving import TRITON_REPOSITORY
-from harness.networks import QUICK, TextEncoder, export, mlp, script, text_example, trace
+from harness.models.networks import QUICK, TextEncoder, export, mlp, script, text_example, trace
 from tests.support.triton import execute, unpacked
 
 ROW = torch.ones(1, 8)

@@ -15,7 +15,7 @@ from batchgauge_store.errors import AttemptOver, NotFound, Unavailable
 from batchgauge_store.queue import attempts, jobs
 from batchgauge_store.queue.maintenance import LeaseReaper
 from batchgauge_store.results import counters, outcomes
-from harness.jobs import a_worker, measured_point, plain_facts, queue_job, run_next
+from harness.records.jobs import a_worker, measured_point, plain_facts, queue_job, run_next
 
 FAULT = JobError(code="download_failed", message="The API did not answer.")
 

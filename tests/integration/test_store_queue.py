@@ -11,7 +11,7 @@ from batchgauge_store.db.database import now
 from batchgauge_store.queue import attempts, jobs, workers
 from batchgauge_store.queue.wakeups import WAKE_TASK, Waker, celery_app, queue_name
 from batchgauge_store.settings import Settings
-from harness.jobs import a_worker, queue_job
+from harness.records.jobs import a_worker, queue_job
 from harness.waiting import until
 
 DONE = JobError(code="model_failed", message="It does not matter here.")

@@ -22,7 +22,7 @@ from batchgauge_store.queue.maintenance import tidy
 from batchgauge_store.results import history
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
-from harness.jobs import a_worker, plain_facts, queue_job, run_next
+from harness.records.jobs import a_worker, plain_facts, queue_job, run_next
 
 CONFIG = Config(name="mlp", target_device="cpu")
 

@@ -27,7 +27,7 @@ from tests.support.sandbox import needs_sandbox
 
 CPU = find_device("cpu")
 STANDIN = ChildOptions(
-    module="harness.standin_child",
+    module="harness.children.standin",
     limits=Limits(max_points=50, max_log_bytes=100_000),
     max_memory_bytes=256 * MIB,
     max_disk_bytes=16 * MIB,
@@ -327,7 +327,7 @@ from batchgauge_worker.devices import find_device
 from batchgauge_worker.launcher.supervisor import ChildOptions, Supervisor
 
 assert not {"celery", "sqlalchemy", "httpx", "torch", "pydantic_settings"} & set(sys.modules)
-options = ChildOptions(module="harness.standin_child")
+options = ChildOptions(module="harness.children.standin")
 with Supervisor(find_device("cpu"), Path(sys.argv[1]), options) as supervisor:
     config = Config(labels={"then": "leave_a_daemon", "target": "and spin"})
     package = Upload(path=Path(sys.argv[2]), sha256="")

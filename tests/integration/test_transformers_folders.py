@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from batchgauge.client.folders import pack
-from harness.networks import QUICK
-from harness.pretrained import save_folder, write_reviews
+from harness.models.networks import QUICK
+from harness.models.pretrained import save_folder, write_reviews
 
 TWO_SIZES = QUICK | {"batch_sizes": [1, 3]}
 BOTH = [(1, "ok"), (3, "ok")]

@@ -13,9 +13,9 @@ from batchgauge_store.db import tables
 from batchgauge_store.queue import workers
 from batchgauge_store.settings import Settings
 from harness.api import problem, serving
-from harness.histories import push
-from harness.jobs import a_worker
-from harness.receiver import receiver
+from harness.parts.receiver import receiver
+from harness.records.histories import push
+from harness.records.jobs import a_worker
 from harness.waiting import until
 
 

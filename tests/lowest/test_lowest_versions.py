@@ -9,9 +9,9 @@ from packaging.version import Version
 
 import batchgauge
 from batchgauge_cli.main import app
-from harness.managed import S3
-from harness.networks import QUICK
-from harness.pretrained import save_folder
+from harness.models.networks import QUICK
+from harness.models.pretrained import save_folder
+from harness.parts.managed import S3
 from harness.service import service_in_parts
 from tests.support.whole_jobs import run_a_job_of_each_kind
 

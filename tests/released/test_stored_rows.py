@@ -3,7 +3,7 @@
 from batchgauge_store.queue import attempts
 from batchgauge_store.settings import Settings
 from harness.api import serving, sha256
-from harness.jobs import a_worker
+from harness.records.jobs import a_worker
 from tests.support.release_sample import RELEASES, install, known_part
 
 

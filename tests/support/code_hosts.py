@@ -7,7 +7,7 @@ TOKEN = "the-token-of-the-ci"
 
 
 class CodeHost:
-    """Give it to `harness.receiver`. `faults` are answered first, each to one write."""
+    """Give it to `harness.parts.receiver`. `faults` are answered first, each to one write."""
 
     def __init__(self):
         self.comments, self.faults = [], []

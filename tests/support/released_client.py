@@ -16,7 +16,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness.networks import trace
+from harness.models.networks import trace
 from harness.service import ROOT
 
 RELEASE_COMMIT = "7aab7f1"

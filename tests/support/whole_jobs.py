@@ -2,7 +2,7 @@
 
 import torch
 
-from harness.networks import QUICK, export, mlp, trace
+from harness.models.networks import QUICK, export, mlp, trace
 
 
 def run_a_job_of_each_kind(client, folder):

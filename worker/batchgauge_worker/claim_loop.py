@@ -9,15 +9,15 @@ from batchgauge_store.errors import Unavailable
 from batchgauge_store.queue import attempts
 from batchgauge_store.queue.workers import WorkerStatus
 from batchgauge_store.store import Store
+from batchgauge_worker.attempt.run import Execution
+from batchgauge_worker.attempt.transfers import Artifacts
 from batchgauge_worker.devices import device_lock
 from batchgauge_worker.heartbeat import Heartbeat
 from batchgauge_worker.launcher.folders import disk_is_full
 from batchgauge_worker.launcher.supervisor import Supervisor
-from batchgauge_worker.run_attempt import Execution
 from batchgauge_worker.sandbox import describe_gaps
 from batchgauge_worker.settings import WorkerSettings
 from batchgauge_worker.shutdown import Shutdown
-from batchgauge_worker.transfers import Artifacts
 
 log = logging.getLogger(__name__)
 

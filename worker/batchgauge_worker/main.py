@@ -21,6 +21,7 @@ from batchgauge_store.queue.workers import WorkerStatus
 from batchgauge_store.settings import Settings
 from batchgauge_store.store import Store
 from batchgauge_worker import wakeups
+from batchgauge_worker.attempt.transfers import Artifacts, Cache, FromStorage, ThroughApi
 from batchgauge_worker.claim_loop import ClaimLoop
 from batchgauge_worker.devices import WorkerDevice, check_compute_mode, find_device
 from batchgauge_worker.heartbeat import Heartbeat
@@ -28,7 +29,6 @@ from batchgauge_worker.launcher.folders import own_folder
 from batchgauge_worker.launcher.supervisor import ChildOptions, Supervisor
 from batchgauge_worker.settings import WorkerSettings
 from batchgauge_worker.shutdown import Shutdown
-from batchgauge_worker.transfers import Artifacts, Cache, FromStorage, ThroughApi
 
 log = logging.getLogger(__name__)
 

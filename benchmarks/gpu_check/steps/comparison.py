@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.gpu_check.models import LAYERS, linear_stack, millisecond_model
 from benchmarks.gpu_check.rig import Rig
-from harness.networks import trace
+from harness.models.networks import trace
 
 SECONDS = 130
 

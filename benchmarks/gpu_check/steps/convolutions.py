@@ -5,7 +5,7 @@ import torch
 from benchmarks.gpu_check.models import resnet50
 from benchmarks.gpu_check.reports import expect_close_outputs, expect_every_point, traced_names
 from benchmarks.gpu_check.rig import QUICK, Rig
-from harness.networks import trace
+from harness.models.networks import trace
 
 SECONDS = 40
 

@@ -7,7 +7,7 @@ from torch.export import Dim
 from benchmarks.gpu_check import models
 from benchmarks.gpu_check.reports import expect_every_point
 from benchmarks.gpu_check.rig import QUICK, Rig
-from harness.networks import export
+from harness.models.networks import export
 
 SECONDS = 30
 

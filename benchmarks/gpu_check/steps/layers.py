@@ -6,7 +6,7 @@ from torch import nn
 from benchmarks.gpu_check.models import millisecond_model
 from benchmarks.gpu_check.reports import traced_names, warning_codes
 from benchmarks.gpu_check.rig import Rig
-from harness.networks import trace
+from harness.models.networks import trace
 
 SECONDS = 15
 

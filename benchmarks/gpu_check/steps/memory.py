@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from batchgauge.limits import MIB
 from benchmarks.gpu_check.rig import QUICK, Rig
-from harness.networks import script
+from harness.models.networks import script
 
 SECONDS = 11
 

@@ -4,7 +4,7 @@ import torch
 
 from benchmarks.gpu_check.reports import expect_every_point
 from benchmarks.gpu_check.rig import QUICK, Rig
-from harness.networks import conv_stack, export_onnx
+from harness.models.networks import conv_stack, export_onnx
 
 SECONDS = 25
 

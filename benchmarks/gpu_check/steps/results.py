@@ -3,7 +3,7 @@
 import torch
 
 from benchmarks.gpu_check.rig import Rig
-from harness.networks import mlp, trace
+from harness.models.networks import mlp, trace
 
 SECONDS = 10
 

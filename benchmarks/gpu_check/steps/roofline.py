@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from benchmarks.gpu_check.rig import Rig
-from harness.networks import trace
+from harness.models.networks import trace
 
 SECONDS = 15
 

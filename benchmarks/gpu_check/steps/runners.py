@@ -2,7 +2,7 @@
 
 from batchgauge.config.runners import RUNNERS
 from benchmarks.gpu_check.rig import QUICK, Rig
-from harness.networks import TextEncoder, text_example, trace
+from harness.models.networks import TextEncoder, text_example, trace
 
 SECONDS = 60
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.gpu_check.rig import QUICK, Rig
-from harness.networks import script
+from harness.models.networks import script
 
 SECONDS = 12
 

@@ -5,7 +5,7 @@ import torch
 from batchgauge.serving import TRITON_REPOSITORY
 from benchmarks.gpu_check.models import linear_stack
 from benchmarks.gpu_check.rig import QUICK, Rig, StepFailed
-from harness.networks import trace
+from harness.models.networks import trace
 
 SECONDS = 40
 

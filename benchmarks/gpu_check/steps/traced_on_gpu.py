@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from benchmarks.gpu_check.reports import expect_every_point, warning_codes
 from benchmarks.gpu_check.rig import QUICK, Rig
-from harness.networks import trace
+from harness.models.networks import trace
 
 SECONDS = 16
 

@@ -3,7 +3,7 @@
 from benchmarks.gpu_check import models
 from benchmarks.gpu_check.reports import expect_close_outputs, expect_every_point, warning_codes
 from benchmarks.gpu_check.rig import QUICK, Rig
-from harness.networks import trace
+from harness.models.networks import trace
 
 SECONDS = 25
 

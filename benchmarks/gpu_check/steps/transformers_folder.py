@@ -2,7 +2,7 @@
 
 from benchmarks.gpu_check.reports import expect_every_point
 from benchmarks.gpu_check.rig import QUICK, Rig
-from harness.pretrained import save_folder, write_reviews
+from harness.models.pretrained import save_folder, write_reviews
 
 SECONDS = 45
 

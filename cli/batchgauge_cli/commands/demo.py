@@ -18,7 +18,7 @@ from rich.console import Console
 from batchgauge import Client
 from batchgauge.errors import BatchgaugeError
 from batchgauge.render import headline
-from batchgauge_cli.commands.serve import require_torch
+from batchgauge_cli.commands.server.serve import require_torch
 from batchgauge_cli.output.job_view import print_job
 from batchgauge_cli.output.progress import follow
 

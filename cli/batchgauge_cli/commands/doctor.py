@@ -6,7 +6,7 @@ from dataclasses import asdict
 import typer
 
 from batchgauge_cli.commands.options import AsJson, Token, Url
-from batchgauge_cli.commands.service import Data
+from batchgauge_cli.commands.server.service import Data
 from batchgauge_cli.exit_codes import ExitCode
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": "bright_black"}

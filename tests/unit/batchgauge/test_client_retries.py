@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 import batchgauge
-from harness.reports import a_job
+from harness.records.reports import a_job
 
 JOB = a_job(status="queued").model_dump(mode="json")
 

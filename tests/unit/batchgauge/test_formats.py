@@ -15,7 +15,7 @@ from batchgauge.render import REPORT_FORMATS, csv_text, headline, results_csv, r
 from batchgauge.render.markdown import MAX_BYTES
 from batchgauge.report import Notice, Point, Report, RunnerOutcome
 from batchgauge.results import build_results
-from harness.reports import a_fix, a_gate, a_job, a_point, a_report, a_sweep, an_audit
+from harness.records.reports import a_fix, a_gate, a_job, a_point, a_report, a_sweep, an_audit
 
 X = units.TIMES
 PEAK = "throughput is best at batch 2, with 800 samples/s"

@@ -24,7 +24,7 @@ from batchgauge.packages.formats.onnx_scan import scan
 from batchgauge.packages.libraries import require_extra
 from batchgauge.packages.samples import check_rows
 from batchgauge.packages.texts import TextRow, read_rows
-from harness.networks import export_onnx, mlp
+from harness.models.networks import export_onnx, mlp
 from tests.support.cases import zipped
 from tests.support.hints import snippets
 

@@ -5,7 +5,7 @@ import pytest
 
 from batchgauge.errors import BatchgaugeError
 from batchgauge_cli.history.comments import find_thread, update_comment
-from harness.receiver import receiver
+from harness.parts.receiver import receiver
 from tests.support.code_hosts import GitHub, GitLab
 
 

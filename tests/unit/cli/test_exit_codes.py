@@ -1,7 +1,7 @@
 """The exit code for each way that a job ends."""
 
 from batchgauge_cli.exit_codes import ExitCode
-from harness.reports import a_job
+from harness.records.reports import a_job
 
 
 def test_exit_codes():

@@ -3,7 +3,7 @@
 from batchgauge.job import JobError
 from batchgauge_cli.output.job_view import JobView
 from batchgauge_cli.output.terminal import console, show
-from harness.reports import a_fix, a_gate, a_job, a_report, an_audit
+from harness.records.reports import a_fix, a_gate, a_job, a_report, an_audit
 
 
 def printed(job, report, audit=None, everything=False) -> str:

@@ -15,7 +15,7 @@ from batchgauge_profiling.audit.findings import find
 from batchgauge_profiling.audit.rules import RULES
 from batchgauge_profiling.graph import read_graph
 from batchgauge_profiling.graph.ops import Graph, Op, Place, TensorInfo
-from harness.saved import saved_as
+from harness.models.saved import saved_as
 
 CPU, PASCAL, VOLTA, AMPERE = Hardware(), Hardware((6, 1)), Hardware((7, 0)), Hardware((8, 0))
 

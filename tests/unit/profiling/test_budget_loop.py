@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness.simulated_latency import simulated_gate
+from harness.models.simulated_latency import simulated_gate
 
 
 def verdicts(trials, limits, **model):

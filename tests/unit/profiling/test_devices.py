@@ -9,7 +9,7 @@ from batchgauge_profiling.formats import load_model
 from batchgauge_profiling.formats.base import ModelFile
 from batchgauge_profiling.formats.placement import Placement
 from batchgauge_profiling.system.devices import CudaDevice, Sensors
-from harness.networks import trace
+from harness.models.networks import trace
 from tests.support import nvml
 
 

@@ -11,8 +11,8 @@ from batchgauge_profiling.layers import alignment, open_timer
 from batchgauge_profiling.layers.alignment import Node, align
 from batchgauge_profiling.layers.changes import Profile, layer_changes, new_findings
 from batchgauge_profiling.layers.model_call import ModelCall
-from harness.edits import FORMATS, IMAGE, KINDS, Wrapper, edited
-from harness.saved import saved_as
+from harness.models.edits import FORMATS, IMAGE, KINDS, Wrapper, edited
+from harness.models.saved import saved_as
 
 
 def timed(nodes, seed=0, slower=None, pairs=5):

@@ -22,7 +22,7 @@ from batchgauge_profiling.torchfunc import (
     tips,
 )
 from batchgauge_profiling.weights import Weights, count_subnormals, describe_weights
-from harness.saved import FORMATS, saved_as
+from harness.models.saved import FORMATS, saved_as
 
 
 def mlp():

@@ -4,8 +4,8 @@ import httpx
 import pytest
 
 from batchgauge.client.connection import Connection
+from batchgauge_worker.attempt.transfers import ThroughApi
 from batchgauge_worker.launcher.child_process import WorkerError
-from batchgauge_worker.transfers import ThroughApi
 
 FILES = {hashlib.sha256(data).hexdigest(): data for data in (b"a" * 10, b"b" * 10, b"c" * 10)}
 A, B, C = FILES

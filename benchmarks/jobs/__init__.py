@@ -1,0 +1,1 @@
+"""How true a job's figures are, and how much time and memory it takes."""

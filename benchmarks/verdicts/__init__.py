@@ -1,0 +1,1 @@
+"""Whether the gate's verdicts are right, and what they cost."""

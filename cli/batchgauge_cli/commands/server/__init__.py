@@ -1,0 +1,1 @@
+"""The commands that run with the service's settings."""

@@ -1,0 +1,1 @@
+"""Stand-ins for the child process that runs a job."""

@@ -1,0 +1,1 @@
+"""Small models, saved as users save them."""

@@ -1,0 +1,1 @@
+"""The real servers and browsers around the service, on loopback."""

@@ -1,0 +1,1 @@
+"""Jobs, histories and reports with known figures."""
