@@ -187,11 +187,15 @@ class _Noise:
 def _drift(run: list[tuple[Entry, Shift]], limit: float, noise: _Noise) -> Found | None:
     """Of the stretches that end at the last commit, the one that is most surely over the limit."""
     errors = math.sqrt(_DRIFT_ERRORS**2 + 2 * math.log(noise.points))
-    total, best, length = _NONE, limit, 0
+    total = variance = 0.0
+    best, length = limit, 0
     for count, (_, shift) in enumerate(reversed(run), 1):
-        total += shift
-        if (least := total.log - errors * noise.error(total, count)) > best:
-            best, length = least, count
+        total += shift.log
+        variance += shift.margin * shift.margin
+        if total > best:  # Seldom, and this loop is most of a long history's time.
+            least = total - errors * noise.error(Shift(total, math.sqrt(variance)), count)
+            if least > best:
+                best, length = least, count
     if not length:
         return None
     log = sum(shift.log for _, shift in run[-length:])
