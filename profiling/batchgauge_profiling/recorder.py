@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from batchgauge.protocol import Emit, FactsEvent, PointEvent, StageEvent
@@ -78,15 +78,15 @@ class Recorder:
             self.facts.files.append(file)
         return is_new
 
-    def offer_model(self, path: Path, stem: str, description: str) -> str:
-        """Offer a converted model, zipped with its weights where they are in files beside it."""
-        parts = sorted(path.parent.iterdir())
-        name = stem + (path.suffix if len(parts) == 1 else f"{path.suffix}.zip")
+    def offer_model(self, parts: Mapping[str, Path], stem: str, description: str) -> str:
+        """Offer a model's file, which comes first. If there are more parts, all go in a zip."""
+        own_name, path = next(iter(parts.items()))
+        name = stem + Path(own_name).suffix + (".zip" if len(parts) > 1 else "")
         if self.offer(File(name=name, kind="model", description=description)):
             if len(parts) > 1:
                 with zipfile.ZipFile(self.outputs / name, "w") as archive:
-                    for part in parts:
-                        archive.write(part, part.name)
+                    for member, part in parts.items():
+                        archive.write(part, member)
             else:
                 try:
                     os.link(path, self.outputs / name)

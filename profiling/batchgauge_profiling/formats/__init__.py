@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import re
+from pathlib import Path
 
 import torch
 
@@ -44,3 +45,14 @@ def _import_operators(error: str) -> bool:
         with contextlib.suppress(ImportError):
             return bool(importlib.import_module(found[1]))
     return False
+
+
+def stored_files(file: ModelFile, scratch: Path) -> dict[str, Path]:
+    """A model's own file and then its weights' files, by the names to give them elsewhere."""
+    format, folder = FORMATS[file.format], file.path.parent
+    files = {f"model{format.suffix}": file.path}
+    # A bare upload stays where it was stored, among files that are not its own.
+    if format.has_side_files and folder.parent.is_relative_to(scratch):
+        beside = (path for path in sorted(folder.rglob("*")) if path.is_file())
+        files |= {path.relative_to(folder).as_posix(): path for path in beside if path != file.path}
+    return files

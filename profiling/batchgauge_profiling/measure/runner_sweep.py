@@ -20,6 +20,7 @@ from batchgauge_profiling.failures import (
     is_shape_error,
 )
 from batchgauge_profiling.fixes.base import Recipe
+from batchgauge_profiling.formats import stored_files
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.measure.timed_model import UNCHECKED, Measurement, TimedModel
 from batchgauge_profiling.models.cache import Source
@@ -147,7 +148,8 @@ class RunnerSweep:
         self.recorder.warn(variant.notices)
         if variant.conversion_time_ms is not None:
             stem = "-".join(filter(None, (self.outcome.model, self.recipe.dtype)))
-            self.recorder.offer_model(variant.file.path, stem, f"The upload, converted to {stem}")
+            files = stored_files(variant.file, self.source.task.scratch)
+            self.recorder.offer_model(files, stem, f"The upload, converted to {stem}")
 
     def _close(self) -> None:
         if self._model is not None:

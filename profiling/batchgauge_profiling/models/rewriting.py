@@ -9,6 +9,7 @@ import torch
 from batchgauge.errors import BatchgaugeError, ModelError
 from batchgauge_profiling.failures import gist, is_out_of_memory
 from batchgauge_profiling.fixes.base import Feeds, FileFix, Recipe, RewriteContext
+from batchgauge_profiling.formats import FORMATS
 from batchgauge_profiling.inputs.batch import make_batch
 from batchgauge_profiling.inputs.dataset import Dataset
 from batchgauge_profiling.inputs.plan import Sample
@@ -40,7 +41,8 @@ def rewrite(
     """Only in a fork."""
     runtime, device, started = runtime_of(recipe.runner), task.open_device(), time.perf_counter()
     runtime.check_installed(recipe.runner)
-    file = replace(parent.file, path=task.new_folder() / f"model{parent.file.path.suffix}")
+    suffix = FORMATS[parent.file.format].suffix
+    file = replace(parent.file, path=task.new_folder() / f"model{suffix}")
     try:
         with torch.no_grad():
             if runtime.builds:

@@ -45,7 +45,8 @@ class AotRuntime(TorchRuntime):
     def build(cls, file: ModelFile, batch: Batch, device: Device, target: Path) -> ModelFile:
         from torch.utils.cpp_extension import CUDA_HOME
 
-        if device.torch_device.type == "cuda" and CUDA_HOME is None:
+        has_toolkit = CUDA_HOME and Path(CUDA_HOME, "include/cuda.h").exists()
+        if device.torch_device.type == "cuda" and not has_toolkit:
             message = "AOTInductor needs the CUDA toolkit's headers and libraries."
             raise ModelError(
                 MISSING_LIBRARY, message, "Install it on the worker, and set CUDA_HOME."

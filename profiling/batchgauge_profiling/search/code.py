@@ -5,6 +5,7 @@ from typing import Any
 from torch.utils import _pytree as pytree
 
 from batchgauge_profiling.fixes.base import FileFix, Recipe
+from batchgauge_profiling.formats import FORMATS
 from batchgauge_profiling.inputs.plan import Sample, TensorPlan
 from batchgauge_profiling.runtimes import runtime_of
 from batchgauge_profiling.runtimes.base import Variant
@@ -37,7 +38,7 @@ def script(variant: Variant, file_name: str, sample: Sample, batch_size: int | N
     if file_name.endswith(".zip"):
         path += (
             "\nshutil.unpack_archive(path, folder := path.removesuffix('.zip') + '.d')"
-            f"\npath = str(Path(folder, {file.path.name!r}))"
+            f"\npath = str(Path(folder, 'model{FORMATS[file.format].suffix}'))"
         )
     tensors = "".join(f"    {_example(plan, batch_size, recipe)},\n" for plan in sample.tensors)
     settings = (fix.code() for fix in recipe.fixes if fix.sets)

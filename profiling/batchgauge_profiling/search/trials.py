@@ -13,6 +13,7 @@ from batchgauge.report import Point
 from batchgauge.stats.budget_checks import device_remark
 from batchgauge.stats.paired import FEWEST_PAIRS, FIRST_LOOK, Interval, change_interval
 from batchgauge_profiling.fixes.base import FileFix, Fix, Recipe
+from batchgauge_profiling.formats import stored_files
 from batchgauge_profiling.inputs.dataset import Dataset
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.measure.pairs import PairTimer
@@ -83,8 +84,7 @@ class Trials:
 
     def build(self, candidate: Candidate) -> None:
         candidate.variant = variant = self.variant(candidate.recipe)
-        path = variant.file.path
-        files = path.parent.iterdir() if path.is_relative_to(self._task.scratch) else [path]
+        files = stored_files(variant.file, self._task.scratch).values()
         candidate.result.size_bytes = sum(file.stat().st_size for file in files)
 
     def screen(self, candidate: Candidate, to_beat: float) -> None:

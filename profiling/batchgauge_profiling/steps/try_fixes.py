@@ -7,6 +7,7 @@ from batchgauge.protocol import Request
 from batchgauge.report import Facts, File, Notice
 from batchgauge_profiling.fixes import all_fixes, configured_recipe
 from batchgauge_profiling.fixes.base import FileFix, Fix, RuntimeFix, Situation
+from batchgauge_profiling.formats import FORMATS, stored_files
 from batchgauge_profiling.search.code import recipe_code, script
 from batchgauge_profiling.search.strategy import Search
 from batchgauge_profiling.search.trials import Candidate, Trials
@@ -66,7 +67,9 @@ def _publish(job: Job, search: Search) -> None:
     best, lossless = search.best(), search.best_lossless()
     sample = search.trials.source.trial.samples[0]
     file = search.trials.source.trial.file
-    uploaded_as = None if is_torch(file.format) else f"model{file.path.suffix}"
+    uploaded_as = (
+        None if is_torch(file.format) else f"model{FORMATS[file.format].suffix}"
+    )
     for candidate in search.candidates:
         result = candidate.result
         result.best, result.best_lossless = candidate is best, candidate is lossless
@@ -86,9 +89,8 @@ def _publish(job: Job, search: Search) -> None:
 def _offer(job: Job, candidate: Candidate, trials: Trials) -> None:
     result, variant = candidate.result, candidate.variant
     if result.file is None and variant is not None:
-        result.file = job.recorder.offer_model(
-            variant.file.path, f"fixed-{result.name}", result.title
-        )
+        files = stored_files(variant.file, job.task.scratch)
+        result.file = job.recorder.offer_model(files, f"fixed-{result.name}", result.title)
         result.script, point = f"run-{result.name}.py", trials.points[0]
         sample = trials.source.trial.samples[point.sample]
         (job.recorder.outputs / result.script).write_text(

@@ -16,6 +16,7 @@ RUNTIME = "libstandin_runtime.so"
 CUDNN = "libcudnn.so.9"
 NVML = "libnvidia-ml.so.1"
 VALUES = "libstandin_values.so"
+TOOLKIT = "toolkit"
 
 _CALLERS = (
     "torch/lib/libc10_cuda.so",
@@ -68,6 +69,10 @@ def _compile(folder: Path) -> None:
     library(NVML, SOURCES / "nvml.c", "-lstandin_card")
     library(RUNTIME, *(SOURCES / part for part in parts), "runtime_stubs.c", "-lstandin_card")
     library("libcuda.so.1", SOURCES / "driver.c", "driver_stubs.c", "-Wl,-soname,libcuda.so.1")
+    # What AOTInductor compiles and links against.
+    (folder / TOOLKIT / "lib64").mkdir(parents=True)
+    (folder / TOOLKIT / "include").symlink_to(CUDA_HEADERS)
+    (folder / TOOLKIT / "lib64/libcuda.so").symlink_to("../../libcuda.so.1")
     # Its name and symbol versions are the real one's, so that nothing goes on to load that.
     as_cudnn = (f"-I{PACKAGES}/nvidia/cudnn/include", f"-Wl,-soname,{CUDNN},--default-symver")
     library(CUDNN, SOURCES / "cudnn.c", "cudnn_stubs.c", *as_cudnn)

@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.cuda.standin.build import CUDNN, RUNTIME
+from tests.cuda.standin.build import CUDNN, RUNTIME, TOOLKIT
 
 UUID = "GPU-aaaaaaaa-0000-0000-0000-000000000000"
 CHILD_MODULE = "tests.cuda.standin.child"
@@ -34,6 +34,7 @@ class Card:
         self.environment = {
             "LD_PRELOAD": f"{libraries / RUNTIME}:{libraries / CUDNN}",
             "LD_LIBRARY_PATH": str(libraries),
+            "CUDA_HOME": str(libraries / TOOLKIT),
             "STANDIN_CARD": str(file),
             "CUDA_VISIBLE_DEVICES": UUID,
         }

@@ -31,7 +31,7 @@ _SYSTEM = (
 
 def shared_rules(*, gpu: bool, extra: Sequence[Path], hidden: Sequence[Path]) -> list[Rule]:
     """Nothing under `hidden` is allowed, even where it lies inside an allowed folder."""
-    libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    libraries = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), os.environ.get("CUDA_HOME", "")]
     readable = [*_SYSTEM, sys.prefix, sys.base_prefix, *filter(os.path.isabs, libraries)]
     rules = [(path, READ) for path in (*map(Path, readable), *extra)]
     rules += [(Path(path), READ | WRITE) for path in ("/dev/null", "/dev/zero")]

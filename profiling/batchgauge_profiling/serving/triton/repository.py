@@ -2,10 +2,11 @@
 
 import zipfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from batchgauge.serving import ServingPlan
-from batchgauge_profiling.formats import FORMATS
+from batchgauge_profiling.formats import FORMATS, stored_files
 from batchgauge_profiling.inputs.plan import Sample
 from batchgauge_profiling.runtimes import runtime_of
 from batchgauge_profiling.runtimes.base import PYTHON, Variant
@@ -29,10 +30,7 @@ def write_repository(
     if endpoint.backend == PYTHON:
         texts["1/model.py"] = model_script(variant, endpoint, sample, file_name, sizes)
     model = runtime.file_as_run(variant, sample, task.open_device(), task.config, task.new_folder())
-    files = {file_name: model}
-    if format.has_side_files and model.parent.parent.is_relative_to(task.scratch):
-        weights = (path for path in model.parent.rglob("*") if path.is_file() and path != model)
-        files |= {path.relative_to(model.parent).as_posix(): path for path in weights}
+    files = stored_files(replace(variant.file, path=model), task.scratch)
     path = task.new_folder() / "repository.zip"
     with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
         for member, text in texts.items():
