@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from batchgauge_profiling.outputs.arrays import to_arrays
-from harness.models.networks import QUICK, export, trace
+from harness.models.networks import QUICK, export, export_onnx, trace
 
 ROWS = np.random.default_rng(0).normal(size=(200, 128)).astype("float32")
 
@@ -85,6 +85,16 @@ def test_int8_wins_on_rows_that_calibration_did_not_see(search, tmp_path, monkey
     if fixes["int8-dynamic"].file:
         measured = onnxruntime.InferenceSession(outcome.outputs / fixes["int8-dynamic"].file)
         assert np.allclose(measured.run(None, other)[0], made, atol=1e-4)
+
+
+def test_an_onnx_upload_is_quantized_as_it_is(search, tmp_path):
+    path = export_onnx(tmp_path / "m.onnx", wide(), torch.from_numpy(ROWS[:3]))
+    outcome, fixes = search(path, "int8-dynamic", "freeze", rows=ROWS)
+    assert fixes["freeze"].reason == "It needs a torch model."
+    best = fixes["int8-dynamic"]
+    assert (best.best, best.file) == (True, "fixed-int8-dynamic.onnx")
+    assert "model.onnx" in best.code
+    assert first_output(run_script(outcome, best, tmp_path)).shape == (1, 128)
 
 
 def test_without_real_rows_a_lossy_fix_is_timed_but_not_recommended(search, tmp_path):

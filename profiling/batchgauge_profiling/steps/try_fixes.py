@@ -67,9 +67,7 @@ def _publish(job: Job, search: Search) -> None:
     best, lossless = search.best(), search.best_lossless()
     sample = search.trials.source.trial.samples[0]
     file = search.trials.source.trial.file
-    uploaded_as = (
-        None if is_torch(file.format) else f"model{FORMATS[file.format].suffix}"
-    )
+    uploaded_as = None if is_torch(file.format) else f"model{FORMATS[file.format].suffix}"
     for candidate in search.candidates:
         result = candidate.result
         result.best, result.best_lossless = candidate is best, candidate is lossless
