@@ -26,8 +26,8 @@ from batchgauge_profiling.system.devices import Sensors
 from batchgauge_profiling.system.forks import Remote
 from batchgauge_profiling.task import Task
 
-_ROUNDS_TO_SETUP = 1.0
-"""Rounds may take about as long as loading and warming did. Past that, a new pair
+_ROUNDS_TO_SETUP = 2.0
+"""Rounds may take about twice as long as loading and warming did. Past that, a new pair
 tells more, as it also draws a new bias for each process."""
 _LEAST_ROUNDS_S = 0.25
 
