@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.surface import string_literals, surface
 
-PINNED = {
-    line
-    for path in Path(__file__).with_name("releases").glob("*.surface.txt")
-    for line in path.read_text().splitlines()
+RELEASES = {
+    path.name.removesuffix(".surface.txt"): set(path.read_text().splitlines())
+    for path in sorted(Path(__file__).with_name("releases").glob("*.surface.txt"))
 }
+PINNED = set().union(*RELEASES.values())
 
 
 def pinned(kind):
@@ -40,9 +40,11 @@ def test_classes_are_found_where_a_pickle_names_them():
         assert isinstance(pkgutil.resolve_name(name), type)
 
 
-def test_no_closed_set_in_an_answer_has_a_new_value(current):
+@pytest.mark.parametrize("release", RELEASES)
+def test_no_closed_set_in_an_answer_has_a_new_value(current, release):
     """The released client refuses a status, verdict, severity or file kind that it doesn't know."""
-    closed = {f"answer {line}".partition(" = ")[0] for line in pinned("answer") if " = " in line}
+    known = {line for line in RELEASES[release] if line.startswith("answer ") and " = " in line}
+    closed = {line.partition(" = ")[0] for line in known}
     assert any(key.endswith(".files[].kind") for key in closed)
     values = {line for line in current if line.partition(" = ")[0] in closed}
-    assert sorted(values - PINNED) == []
+    assert sorted(values - known) == []
