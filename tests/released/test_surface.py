@@ -47,4 +47,4 @@ def test_no_closed_set_in_an_answer_has_a_new_value(current, release):
     closed = {line.partition(" = ")[0] for line in known}
     assert any(key.endswith(".files[].kind") for key in closed)
     values = {line for line in current if line.partition(" = ")[0] in closed}
-    assert sorted(values - known) == []
+    assert sorted(values - RELEASES[release]) == []
