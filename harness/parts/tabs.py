@@ -3,6 +3,7 @@
 Playwright drives only its own build of Firefox, so Selenium drives the system's.
 """
 
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,8 +50,9 @@ class _ChromiumTab:
         self._page.set_input_files(selector, list(files))
 
     def evaluate(self, expression: str) -> Any:
-        # Unlike `evaluate`, this outlasts a navigation.
-        return self._page.wait_for_function(f"() => [{expression}]").json_value()[0]
+        # Unlike `evaluate`, this outlasts a navigation. A string needs no second trip to the page.
+        handle = self._page.wait_for_function(f"() => JSON.stringify([{expression}])")
+        return json.loads(handle.json_value())[0]
 
 
 class _FirefoxTab:
