@@ -5,11 +5,13 @@ import subprocess
 
 import httpx
 import psutil
+import pytest
 
 from harness.service import COMMAND
 from harness.waiting import is_gone
 
 
+@pytest.mark.slow
 def test_the_demo_shows_a_regression_a_faster_model_and_a_plan_and_keeps_serving(tmp_path):
     elsewhere = {"BATCHGAUGE_DATA_DIR": str(tmp_path / "real"), "BATCHGAUGE_TOKEN": "bg_real"}
     environment = os.environ | elsewhere | {"CUDA_VISIBLE_DEVICES": "", "TMPDIR": str(tmp_path)}

@@ -20,6 +20,7 @@ def written(folder):
     return json.loads((folder / "gpu-check.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_steps_hold_on_a_cpu(tmp_path):
     done = check(tmp_path, "--time-limit", "800")

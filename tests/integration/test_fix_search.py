@@ -162,6 +162,7 @@ def test_fused_attention_gives_the_same_outputs(search, tmp_path, save, fills):
     assert fused.status == "measured" and fused.output_error < 1e-5, fused.reason
 
 
+@pytest.mark.slow
 def test_the_compilers_run_a_loaded_program_with_a_free_batch(search, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model, x = nn.Linear(128, 4), torch.ones(2, 128)

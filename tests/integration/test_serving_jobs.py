@@ -144,6 +144,7 @@ def test_an_exported_program_in_bfloat16_is_served_and_reads_back(profiler, tmp_
     assert profiler.run(tmp_path / TRITON_REPOSITORY, QUICK).statuses == [(1, "ok")]
 
 
+@pytest.mark.slow
 def test_a_compiled_package_is_served_at_any_batch_size(profiler, tmp_path, monkeypatch):
     monkeypatch.setenv("AOTI_RUNTIME_CHECK_INPUTS", "0")  # model.py sets it.
     free = ({0: torch.export.Dim.AUTO},)
