@@ -18,6 +18,8 @@ _STEP_ERROR_RATE = 2e-5
 _FREEDOM_OF_A_GATE = 5
 _LEAST_STEP = 0.005
 _DRIFT_ERRORS = 2.0
+_DRIFT_ERRORS_FROM_ZERO = 3.5
+"""Every stretch is tried, and under a fine limit noise alone would carry one of them over it."""
 _LONGEST_DRIFT = 200
 _RAW_ERRORS = 5.5
 _SHORTEST_RAW_RUN = 3
@@ -32,18 +34,21 @@ class Shift:
 
     log: float = 0
     margin: float = 0
+    variance: float = 0
+    """In units of one pair's."""
 
     @classmethod
-    def of(cls, change: float, low: float, high: float) -> "Shift":
+    def of(cls, change: float, low: float, high: float, pairs: int) -> "Shift":
         # An interval from a few wild pairs may reach down to -100%.
         centre, bottom, top = (math.log(max(1 + p / 100, 1e-9)) for p in (change, low, high))
-        return cls(centre, (top - bottom) / 2)
+        return cls(centre, (top - bottom) / 2, 1 / pairs)
 
     def __add__(self, other: "Shift") -> "Shift":
-        return Shift(self.log + other.log, math.hypot(self.margin, other.margin))
+        margin = math.hypot(self.margin, other.margin)
+        return Shift(self.log + other.log, margin, self.variance + other.variance)
 
     def __neg__(self) -> "Shift":
-        return Shift(-self.log, self.margin)
+        return Shift(-self.log, self.margin, self.variance)
 
     def percents(self) -> tuple[float, ...]:
         """The change, and its interval's ends."""
@@ -108,7 +113,7 @@ def find_changes(entries: Sequence[Entry], points: int = 1) -> list[Found]:
     ordered = [commits[time] for time in sorted(commits)]
     accepted = {entry.commit_time for entry in entries if entry.accepted}
     found = list(_raw_steps([entry for entry, _ in ordered], points))
-    margins = [entry.shift.margin for entry, _ in ordered if entry.shift]
+    margins = [e.shift.margin / math.sqrt(e.shift.variance) for e, _ in ordered if e.shift]
     if not margins:
         return found
     noise = _Noise(median(margins), len(margins), points)
@@ -168,14 +173,15 @@ def _between(old: _Link, new: _Link) -> Shift | None:
 
 @dataclass(frozen=True)
 class _Noise:
-    """Six pairs may agree by luck, so no job is taken as more precise than the typical one."""
+    """Six pairs may agree by luck, so no job's are taken as steadier than the typical job's."""
 
-    typical_margin: float
+    margin_of_a_pair: float
     jobs: int
     points: int
 
-    def error(self, shift: Shift, steps: int = 1) -> float:
-        return max(shift.margin, self.typical_margin * math.sqrt(steps)) / _ERRORS_IN_MARGIN
+    def error(self, shift: Shift) -> float:
+        typical = self.margin_of_a_pair * math.sqrt(shift.variance)
+        return max(shift.margin, typical) / _ERRORS_IN_MARGIN
 
     def is_step(self, shift: Shift, limit: float) -> bool:
         z = -NormalDist().inv_cdf(_STEP_ERROR_RATE / self.points / 2)
@@ -186,15 +192,20 @@ class _Noise:
 
 def _drift(run: list[tuple[Entry, Shift]], limit: float, noise: _Noise) -> Found | None:
     """Of the stretches that end at the last commit, the one that is most surely over the limit."""
-    errors = math.sqrt(_DRIFT_ERRORS**2 + 2 * math.log(noise.points))
-    total = variance = 0.0
+    errors, from_zero = (
+        math.sqrt(each**2 + 2 * math.log(noise.points))
+        for each in (_DRIFT_ERRORS, _DRIFT_ERRORS_FROM_ZERO)
+    )
+    total = squares = variance = 0.0
     best, length = limit, 0
     for count, (_, shift) in enumerate(reversed(run), 1):
         total += shift.log
-        variance += shift.margin * shift.margin
+        squares += shift.margin * shift.margin
+        variance += shift.variance
         if total > best:  # Seldom, and this loop is most of a long history's time.
-            least = total - errors * noise.error(Shift(total, math.sqrt(variance)), count)
-            if least > best:
+            error = noise.error(Shift(total, math.sqrt(squares), variance))
+            least = total - errors * error
+            if least > best and total > from_zero * error:
                 best, length = least, count
     if not length:
         return None

@@ -18,29 +18,30 @@ from batchgauge.stats.paired import FIRST_LOOK, change_interval, look_at
 from batchgauge.stats.trends import Entry, Shift, find_changes
 
 NOISE = Path(__file__).with_name("gate_noise.jsonl")
-COMMITS, LIMIT_PERCENT, MOST_PAIRS = 100, 5, 27
+COMMITS = 100
 STEP, DRIFT = math.log(1.02), math.log(1.005)
 LAST_IN_TIME = math.floor(math.log(1.10) / DRIFT)
 """After so many commits, the drift is still under 10%."""
 
 
-def history(rng: random.Random, jobs: list[dict], steps: list[float], raw_noise: float | None):
+def history(rng: random.Random, jobs: list[dict], steps: list[float], options: argparse.Namespace):
     """Each commit's gate draws recorded pairs, and stops as the real one does."""
     pairs = [ratio for job in jobs for ratio in job["log_ratios"]]
-    entries, level = [], 0.0
+    entries, level, raw_noise = [], 0.0, options.raw_noise
     for number, step in enumerate(steps):
         ratios = []
-        while len(ratios) < MOST_PAIRS:
+        while len(ratios) < options.most_pairs:
             ratios.append(step + rng.choice((-1, 1)) * rng.choice(pairs))
             if len(ratios) >= FIRST_LOOK and look_at(len(ratios))[1]:
                 interval = change_interval(ratios)
-                if interval.verdict(LIMIT_PERCENT) != "inconclusive":
+                if interval.verdict(options.limit) != "inconclusive":
                     break
         level += step
         run_ms = rng.gauss(1, raw_noise) if raw_noise else rng.choice(jobs)["p50_latency_ms"]
         time = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(hours=number)
-        shift = Shift.of(interval.change, interval.low, interval.high)
-        entries.append(Entry(str(number), time, run_ms * math.exp(level), shift, str(number - 1)))
+        shift = Shift.of(interval.change, interval.low, interval.high, len(ratios))
+        entry = Entry(str(number), time, run_ms * math.exp(level), shift, str(number - 1))
+        entries.append(replace(entry, limit_percent=options.limit))
     return entries
 
 
@@ -65,6 +66,8 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--raw-noise", type=float, help="as 0.01, in place of the recorded runs")
     parser.add_argument("--pair-noise", type=float, help="as 0.006: rescale the recorded pairs")
+    parser.add_argument("--limit", type=float, default=5, help="of each gate, in percent")
+    parser.add_argument("--most-pairs", type=int, default=27, help="that a gate has time for")
     options = parser.parse_args()
     jobs = [json.loads(line) for line in NOISE.read_text().splitlines()]
     if options.pair_noise:
@@ -82,7 +85,7 @@ def main() -> None:
         rng = random.Random(seed)
         at = rng.randrange(10, COMMITS - LAST_IN_TIME)
         flat, stepped, drifting = (
-            history(rng, jobs, [truth(number - at) for number in range(COMMITS)], options.raw_noise)
+            history(rng, jobs, [truth(number - at) for number in range(COMMITS)], options)
             for truth in (lambda _: 0, lambda n: STEP * (n == 0), lambda n: DRIFT * (n >= 0))
         )
         for method in methods:

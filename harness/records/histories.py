@@ -6,14 +6,16 @@ from harness.api import script_archive
 from harness.records.jobs import a_worker, measured_point, plain_facts
 
 
-def finish_next(store, change=None, margin=0.3, latency_ms=2.0, limit=5, **environment):
+def finish_next(store, change=None, margin=0.3, latency_ms=2.0, limit=5, pairs=6, **environment):
     """Ends the next job, `change` percent slower than its baseline."""
     attempt = attempts.claim(store, a_worker(store))
     point, facts = measured_point(latency_ms=latency_ms), plain_facts(**environment)
     if change is not None:
         verdict = "fail" if change - margin > limit else "pass"
         bounds = {"low_percent": change - margin, "high_percent": change + margin}
-        compared = ComparedPoint(**point.key, verdict=verdict, change_percent=change, **bounds)
+        compared = ComparedPoint(
+            **point.key, verdict=verdict, change_percent=change, pairs=pairs, **bounds
+        )
         facts.comparison = Comparison(
             baseline_sha256=attempt.baseline, max_slowdown_percent=limit, points=[compared]
         )

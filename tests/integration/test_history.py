@@ -98,6 +98,15 @@ def test_an_upgrade_splits_no_series_and_a_new_torch_is_a_mark(api):
     assert "torch 2.13" in api.get("/ui/history?name=net").text
 
 
+@pytest.mark.parametrize(("pairs", "expected"), [(6, []), (54, [("step", "last", -2)])])
+def test_a_step_is_weighed_by_its_gates_pairs(api, pairs, expected):
+    push(api, "first")
+    for number in range(8):
+        push(api, f"c{number}", 0, margin=0.9, pairs=54)
+    push(api, "last", -2, margin=0.9, pairs=pairs)
+    assert changes(api) == expected
+
+
 def test_a_step_without_baselines_is_less_sure(api):
     for number in range(10):
         push(api, f"c{number}", latency_ms=(2 if number < 6 else 2.4) + 0.01 * (number % 3))

@@ -74,7 +74,7 @@ def test_series_that_an_upgrade_had_split_are_joined_and_keep_their_ids(api_on_e
             body = {key: value for key, value in body.items() if key not in ADDED_TO_ROWS}
             body["series"] = body["series"] if number == 1 else "split"
             cleared = dict.fromkeys(("line", "change_percent", "low_percent", "baseline_sha256"))
-            row = {"body": json.dumps(body), "series": body["series"], **cleared}
+            row = {"body": json.dumps(body), "series": body["series"], "pairs": None, **cleared}
             connection.execute(sa.update(history).where(history.c.number == number).values(row))
         cleared = dict.fromkeys(("commit_time", "baseline_job", "baseline_commit"))
         connection.execute(sa.update(jobs).values(cleared))
@@ -82,6 +82,7 @@ def test_series_that_an_upgrade_had_split_are_joined_and_keep_their_ids(api_on_e
         with Operations.context(MigrationContext.configure(connection)):
             r004._fill_jobs(connection)
             r004._fill_history(connection)
+        assert set(connection.scalars(sa.select(history.c.pairs))) == {None, 6}
     assert api.get("/history?name=net").json() == before
     assert api.get("/history?name=net&series=split").json() == before
     push(api, "c", versions={"torch": "2"})

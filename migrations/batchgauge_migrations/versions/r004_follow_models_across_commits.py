@@ -27,6 +27,7 @@ def upgrade() -> None:
         op.add_column("history", sa.Column(name, sa.Double()))
     for name in ("line", "baseline_sha256"):
         op.add_column("history", sa.Column(name, sa.Text()))
+    op.add_column("history", sa.Column("pairs", sa.Integer()))
     op.add_column("workers", sa.Column("lost_at", _TIME))
     _create_tables()
     _fill_jobs(op.get_bind())
@@ -139,7 +140,7 @@ def _fill_jobs(connection: sa.Connection) -> None:
 def _fill_history(connection: sa.Connection) -> None:
     ids: dict[tuple[str, str], dict[str, str]] = {}
     versions: dict[tuple[str, str, str | None], dict[str, str]] = {}
-    changed = (*_FIGURES, "line", "baseline_sha256", "body")
+    changed = (*_FIGURES, "pairs", "line", "baseline_sha256", "body")
     update = (
         f"UPDATE history SET {', '.join(f'{c} = :{c}' for c in changed)} WHERE number = :number"
     )
@@ -165,6 +166,7 @@ def _fill_history(connection: sa.Connection) -> None:
             rows.append(
                 {name: body[name] for name in _FIGURES[:4]}
                 | {"number": row.number, "line": line, "body": json.dumps(body)}
+                | {"pairs": point.get("pairs")}
                 | {"limit_percent": comparison.get("max_slowdown_percent")}
                 | {"baseline_sha256": comparison.get("baseline_sha256")}
             )

@@ -230,6 +230,7 @@ history = Table(
     Column("low_percent", Double),
     Column("high_percent", Double),
     Column("limit_percent", Double),
+    Column("pairs", Integer),
     Column("baseline_sha256", SafeText),
     Index("history_by_name", "name", "number"),
     Index("history_by_line", "name", "line", "number"),

@@ -24,7 +24,7 @@ _Lines = dict[tuple[str, str | None], list[Entry]]
 _DELETED: dict[str, Any] = {"commit": None, "branch": None, "series": "", "series_label": ""}
 _ROWS = sa.select(
     *history.c["job_id", "line", "branch", "p50_latency_ms", "limit_percent", "baseline_sha256"],
-    *history.c["change_percent", "low_percent", "high_percent"],
+    *history.c["change_percent", "low_percent", "high_percent", "pairs"],
     *jobs.c["number", "commit_time", "baseline_job", "baseline_branch", "accepted_at"],
 ).join_from(history, jobs)
 
@@ -117,7 +117,7 @@ def _newest_rows(
 def _lines(rows: Iterable[sa.Row[Any]]) -> _Lines:
     lines: _Lines = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.number):
-        figures = row.change_percent, row.low_percent, row.high_percent
+        figures = row.change_percent, row.low_percent, row.high_percent, row.pairs or 1
         entry = Entry(
             row.job_id,
             row.commit_time,

@@ -148,6 +148,7 @@ def record(
         rows.append(
             row.model_dump(include=set(history.c.keys()))
             | {"line": line, "body": row.model_dump_json()}
+            | {"pairs": paired and paired.pairs}
             | {"limit_percent": comparison and comparison.max_slowdown_percent}
             | {"baseline_sha256": comparison and comparison.baseline_sha256}
         )

@@ -7,8 +7,8 @@ import pytest
 from batchgauge.stats.trends import Entry, Shift, find_changes, indices
 
 
-def entry(number, change=None, baseline=None, margin=0.6, **others):
-    shift = None if change is None else Shift.of(change, change - margin, change + margin)
+def entry(number, change=None, baseline=None, margin=0.6, pairs=6, **others):
+    shift = None if change is None else Shift.of(change, change - margin, change + margin, pairs)
     time = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(hours=number)
     against = str(number - 1 if baseline is None else baseline)
     return Entry(str(number), time, shift=shift, baseline=against, **others)
@@ -46,6 +46,28 @@ def test_a_failed_gate_is_a_step_and_no_part_of_a_drift():
     assert found([entry(0), entry(1, 30, margin=15), entry(2, 0), entry(3, 0)]) == [
         ("step", "1", 30)
     ]
+
+
+def test_six_pairs_that_agree_by_luck_are_no_step_among_longer_gates():
+    def line(pairs):
+        usual = [entry(n, 0, margin=0.9, pairs=54) for n in range(30)]
+        return [*usual, entry(30, -2, margin=0.9, pairs=pairs)]
+
+    assert found(line(pairs=6)) == []
+    assert found(line(pairs=54)) == [("step", "30", -2)]
+
+
+def test_a_gate_that_took_more_pairs_shows_a_smaller_step():
+    usual = [entry(n, 0, margin=2.4) for n in range(30)]
+    assert found([*usual, entry(30, 2, margin=1, pairs=27)]) == [("step", "30", 2)]
+
+
+def test_noise_that_wanders_over_a_fine_limit_is_no_drift():
+    def line(change):
+        return [entry(n, change, margin=1, limit_percent=1) for n in range(100)]
+
+    assert found(line(0.09)) == []
+    assert found(line(0.5))[0][0] == "drift"
 
 
 def test_a_wild_interval_gives_finite_figures():
